@@ -1,0 +1,2 @@
+add_library(test_support STATIC process.cpp sandbox.cpp)
+target_link_libraries(test_support PUBLIC ctxbroker::client GTest::gmock ${CMAKE_DL_LIBS})

@@ -1,0 +1,26 @@
+# Finds what ctxbroker is built from. `tools/install-deps` installs all of it.
+include(${CMAKE_CURRENT_LIST_DIR}/cuda_toolkit.cmake)
+
+find_package(Threads REQUIRED)
+
+# Adds `target` for a header-only library, or names the package that is missing.
+function(ctxbroker_header_library target header package)
+  find_path(${target}_INCLUDE_DIR ${header})
+  if(NOT ${target}_INCLUDE_DIR)
+    message(FATAL_ERROR "<${header}> is missing. Install ${package}, or run tools/install-deps.")
+  endif()
+  add_library(${target} INTERFACE IMPORTED)
+  target_include_directories(${target} INTERFACE ${${target}_INCLUDE_DIR})
+endfunction()
+
+ctxbroker_header_library(boost_interprocess boost/interprocess/mapped_region.hpp libboost-dev)
+ctxbroker_header_library(cli11 CLI/CLI.hpp libcli11-dev)
+ctxbroker_header_library(json nlohmann/json.hpp nlohmann-json3-dev)
+
+# spdlog and libuv are compiled in, so that the daemon runs where neither is installed.
+ctxbroker_header_library(spdlog_headers spdlog/spdlog.h libspdlog-dev)
+target_compile_definitions(spdlog_headers INTERFACE FMT_HEADER_ONLY)
+
+ctxbroker_header_library(libuv uv.h libuv1-dev)
+find_library(LIBUV_ARCHIVE NAMES libuv_a.a libuv.a uv REQUIRED)
+target_link_libraries(libuv INTERFACE ${LIBUV_ARCHIVE} ${CMAKE_DL_LIBS} Threads::Threads)
