@@ -28,6 +28,11 @@ enum class Element : std::uint8_t {
 };
 
 /// NCCL's numbers, then its pre-multiplied sum.
+///
+/// Integers wrap. Floats narrower than float32 accumulate in float32 and round once, and the
+/// float8s then saturate. kMax and kMin skip NaNs and put -0 below +0. kAvg divides the sum by the
+/// number of inputs, toward zero for integers. A NaN result has every bit set but the sign.
+/// A lone input is copied bit for bit, unless it is scaled.
 enum class Fold : std::uint8_t { kSum, kProd, kMax, kMin, kAvg, kScaledSum };
 
 /// With n inputs and m outputs, and blocks of `count` elements:
@@ -45,7 +50,8 @@ struct Input {
   bool scale_is_address = false;
 };
 
-/// Addresses are multiples of the element size. An element may be written to where it was read.
+/// Addresses are multiples of the element size. An element may be written to where it was read,
+/// and in kAllToAll output i may be input i. No other overlap with an output is allowed.
 struct Collective {
   Pattern pattern = Pattern::kReduce;
   Element element = Element::kUint8;
@@ -56,6 +62,7 @@ struct Collective {
 };
 
 /// Repeats the low `width` (1, 2, 4 or 8) bytes of `value`, `count` times.
+/// `address` is a multiple of `width`.
 struct Fill {
   std::uint64_t address = 0;
   std::uint64_t count = 0;
@@ -64,10 +71,12 @@ struct Fill {
 };
 
 /// Runs the work on this thread, on addresses of this process. Gives the GPU's bits.
+/// A misaligned address faults, as it does on the GPU.
 void run_on_host(const Collective& collective);
 void run_on_host(const Fill& fill);
 
 /// A launch of a kernel in gpu_image(), on a grid of (blocks_x, blocks_y) blocks.
+/// The grid decides only the speed: every grid gives the same result.
 struct GpuLaunch {
   std::string kernel;
   unsigned blocks_x = 1;
@@ -76,11 +85,19 @@ struct GpuLaunch {
   std::vector<std::byte> parameters;  ///< Packed, for CU_LAUNCH_PARAM_BUFFER_POINTER.
 };
 
-/// `count` must not be zero.
+/// `count` must not be zero. These and run_on_host() throw std::invalid_argument for an element,
+/// a pattern, a width or a number of ranks that is out of range.
 [[nodiscard]] GpuLaunch plan_for_gpu(const Collective& collective, unsigned multiprocessors);
 [[nodiscard]] GpuLaunch plan_for_gpu(const Fill& fill, unsigned multiprocessors);
 
+/// Runs every thread of `launch` on this one, in turn, on addresses of this process.
+/// Throws std::invalid_argument if there is no such kernel, or it takes other parameters.
+void emulate_on_host(const GpuLaunch& launch);
+
 /// The fatbin with every kernel that a plan can name.
 [[nodiscard]] std::span<const std::byte> gpu_image();
+
+/// Every kernel in gpu_image(), as cuModuleGetFunction knows it.
+[[nodiscard]] std::vector<std::string> gpu_kernel_names();
 
 }  // namespace ctxbroker::kernels
