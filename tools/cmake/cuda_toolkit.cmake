@@ -1,21 +1,89 @@
-# Finds nvcc and the CUDA headers. Sets CTXBROKER_NVCC, CTXBROKER_CUDA_ROOT and
-# CTXBROKER_CUDA_ARCHITECTURES, and adds the target ctxbroker_cuda_headers.
+# Finds nvcc and the CUDA headers. Sets CTXBROKER_NVCC, CTXBROKER_CUDA_ROOT, CTXBROKER_CUDA_VERSION
+# and CTXBROKER_CUDA_ARCHITECTURES, and adds the target ctxbroker_cuda_headers, which also has
+# nccl.h where there is one. Run with `cmake -P`, it only prints what it found.
 #
 # CMake's own CUDA language is not used: only device images are compiled, nothing links to the
 # toolkit, and NVIDIA's wheels do not have the layout that CMake expects.
 include_guard(GLOBAL)
+cmake_policy(VERSION 3.22)
 
-find_program(CTXBROKER_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin
-             PATHS /usr/local/cuda)
-if(NOT CTXBROKER_NVCC)
-  message(FATAL_ERROR "nvcc is missing. Install the CUDA Toolkit, or set CTXBROKER_NVCC.")
+# Sets `root` and `version` for this nvcc, and `problem` if it cannot build ctxbroker's kernels.
+function(_ctxbroker_inspect_nvcc nvcc)
+  execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE banner ERROR_QUIET)
+  if(NOT banner MATCHES "release ([0-9]+\\.[0-9]+)")
+    set(problem "does not run" PARENT_SCOPE)
+    return()
+  endif()
+  set(version ${CMAKE_MATCH_1})
+  get_filename_component(root ${nvcc}/../.. ABSOLUTE)
+  # Each version of nvcc refuses a gcc that is newer than it knows.
+  execute_process(COMMAND ${nvcc} -std=c++20 -E -x cu /dev/null
+                  RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE errors)
+  set(problem "")
+  if(version VERSION_LESS 12.4)
+    set(problem "is version ${version}")
+  elseif(NOT EXISTS ${root}/include/cuda.h)
+    set(problem "has no ${root}/include/cuda.h")
+  elseif(failed)
+    set(problem "cannot compile: ${errors}")
+  endif()
+  foreach(result root version problem)
+    set(${result} "${${result}}" PARENT_SCOPE)
+  endforeach()
+endfunction()
+
+# Takes the first nvcc that works. The machine's own come before the wheels of tools/install-deps.
+function(_ctxbroker_find_cuda)
+  get_filename_component(wheels ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../../.deps ABSOLUTE)
+  string(REPLACE ":" ";" path "$ENV{PATH}")
+  set(candidates "$ENV{CUDA_HOME}/bin" "$ENV{CUDA_PATH}/bin")
+  list(REMOVE_ITEM candidates /bin)
+  list(APPEND candidates ${path} /usr/local/cuda/bin ${wheels}/cuda/bin)
+  list(TRANSFORM candidates APPEND /nvcc)
+  # A toolkit that an earlier run chose may have been removed since.
+  if(CTXBROKER_NVCC AND (EXISTS "${CTXBROKER_NVCC}" OR NOT CTXBROKER_NVCC STREQUAL _CTXBROKER_NVCC))
+    set(candidates ${CTXBROKER_NVCC})
+  endif()
+  list(REMOVE_DUPLICATES candidates)
+
+  set(refused "")
+  foreach(nvcc IN LISTS candidates)
+    if(NOT EXISTS ${nvcc})
+      continue()
+    endif()
+    file(REAL_PATH ${nvcc} nvcc)  # nvcc finds its parts from the path by which it is called.
+    _ctxbroker_inspect_nvcc(${nvcc})
+    if(problem)
+      string(APPEND refused "\n ${nvcc} ${problem}")
+      continue()
+    endif()
+    set(CTXBROKER_NVCC ${nvcc} CACHE FILEPATH "The CUDA compiler" FORCE)
+    set(_CTXBROKER_NVCC ${nvcc} CACHE INTERNAL "")
+    set(CTXBROKER_CUDA_ROOT ${root} CACHE INTERNAL "")
+    set(CTXBROKER_CUDA_VERSION ${version} CACHE INTERNAL "")
+    message(STATUS "found nvcc ${version}: ${nvcc}")
+    find_path(nccl nccl.h HINTS ${root}/include ${wheels}/nccl/include
+              PATHS /usr/local/include /usr/include NO_CACHE)
+    set(_ctxbroker_cuda_includes ${root}/include PARENT_SCOPE)
+    if(nccl)
+      message(STATUS "found nccl.h: ${nccl}")
+      set(_ctxbroker_cuda_includes ${root}/include ${nccl} PARENT_SCOPE)
+    endif()
+    return()
+  endforeach()
+  if(NOT CMAKE_SCRIPT_MODE_FILE)
+    message(FATAL_ERROR "There is no working nvcc 12.4 or later. Run tools/install-deps, install "
+                        "the CUDA Toolkit, or set CTXBROKER_NVCC to its full path.${refused}")
+  endif()
+endfunction()
+
+_ctxbroker_find_cuda()
+if(CMAKE_SCRIPT_MODE_FILE)
+  return()
 endif()
-file(REAL_PATH ${CTXBROKER_NVCC} _nvcc)
-get_filename_component(_root ${_nvcc}/../.. ABSOLUTE)
-set(CTXBROKER_CUDA_ROOT ${_root} CACHE INTERNAL "")
 
 add_library(ctxbroker_cuda_headers INTERFACE IMPORTED GLOBAL)
-target_include_directories(ctxbroker_cuda_headers INTERFACE ${CTXBROKER_CUDA_ROOT}/include)
+target_include_directories(ctxbroker_cuda_headers INTERFACE ${_ctxbroker_cuda_includes})
 
 if(NOT CTXBROKER_CUDA_ARCHITECTURES)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
