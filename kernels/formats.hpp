@@ -50,9 +50,6 @@ struct Float {
   static constexpr Value kMinIdentity = kMaxIdentity;
 
   CTXBROKER_PORTABLE static bool is_nan(Value value) { return __builtin_isnan(value) != 0; }
-  CTXBROKER_PORTABLE static bool has_sign(Value value) {
-    return std::bit_cast<std::make_signed_t<Bits>>(value) < 0;
-  }
 
   CTXBROKER_PORTABLE static Value widen(Bits bits) { return std::bit_cast<Value>(bits); }
   /// Processors disagree on the payload of a NaN, so there is only one.
@@ -63,11 +60,16 @@ struct Float {
   CTXBROKER_PORTABLE static Value add(Value a, Value b) { return a + b; }
   CTXBROKER_PORTABLE static Value multiply(Value a, Value b) { return a * b; }
   // These are the GPU's fmax and fmin, which NCCL uses. The host's leave the sign of a zero open.
+  // Equal values differ at most in that sign, so merging their bits picks the right one.
   CTXBROKER_PORTABLE static Value max(Value a, Value b) {
-    return is_nan(a) || b > a || (b == a && has_sign(a)) ? b : a;
+    const Value of_equals = std::bit_cast<Value>(std::bit_cast<Bits>(a) & std::bit_cast<Bits>(b));
+    const Value of_others = b > a || is_nan(a) ? b : a;
+    return a == b ? of_equals : of_others;
   }
   CTXBROKER_PORTABLE static Value min(Value a, Value b) {
-    return is_nan(a) || b < a || (b == a && has_sign(b)) ? b : a;
+    const Value of_equals = std::bit_cast<Value>(std::bit_cast<Bits>(a) | std::bit_cast<Bits>(b));
+    const Value of_others = b < a || is_nan(a) ? b : a;
+    return a == b ? of_equals : of_others;
   }
   CTXBROKER_PORTABLE static Value divide(Value sum, std::uint32_t count) {
     return sum / static_cast<Value>(count);
