@@ -1,0 +1,42 @@
+// The memory that one session's client and broker share.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "ipc/ring.hpp"
+#include "ipc/wake.hpp"
+
+namespace ctxbroker::ipc {
+
+inline constexpr std::uint32_t kMaxStreams = 16384;
+inline constexpr std::size_t kMaxReplyBytes = 64 << 10;
+
+/// A stream's commands are numbered from 1. That number is a position.
+struct StreamProgress {
+  std::atomic<std::uint64_t> completed;  ///< Everything up to here has finished.
+  std::atomic<std::uint64_t> stalled;    ///< If not 0, a failed collective holds up this position.
+};
+
+/// All zero at first. The broker stores every field outside `ring` and the bells, and never reads
+/// one back.
+struct Control {
+  alignas(128) Bell broker_bell;  ///< For new commands.
+  alignas(128) Bell client_bell;  ///< For room in the ring, and for every field below.
+
+  alignas(128) std::atomic<Code> failure;  ///< Ends the session. Stored after `failure_text`.
+  std::atomic<std::uint32_t> may_spin;     ///< Whether the machine has cores to spare.
+  std::atomic<std::uint64_t> news;         ///< Grows when a queue or a communicator changes.
+  FixedText<1000> failure_text;
+
+  alignas(128) std::atomic<std::uint64_t> replies;  ///< Stored after the three fields below.
+  Code reply_code;
+  std::uint32_t reply_size;
+  std::array<std::byte, kMaxReplyBytes> reply;  ///< The message, unless the code is kOk.
+
+  alignas(128) std::array<StreamProgress, kMaxStreams> streams;
+  Ring ring;
+};
+
+}  // namespace ctxbroker::ipc

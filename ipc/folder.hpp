@@ -1,0 +1,80 @@
+// Where clients find brokers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "ipc/fd.hpp"
+
+namespace ctxbroker::ipc {
+
+enum class Backend : std::uint32_t { kCuda, kHost };
+
+[[nodiscard]] std::string_view name_of(Backend backend);
+/// Throws kInvalidValue.
+[[nodiscard]] Backend parse_backend(std::string_view name);
+
+/// Says which broker is meant.
+class BrokerId {
+ public:
+  static constexpr int kHostGpus = 16;
+
+  /// `gpu` is a whole UUID, or for the host driver an index. Throws if it or `name` is invalid.
+  BrokerId(Backend backend, std::string gpu, std::string name);
+
+  [[nodiscard]] Backend backend() const { return backend_; }
+  [[nodiscard]] const std::string& gpu() const { return gpu_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+  /// The name of one of this broker's files, such as "host-0.default.sock" for ".sock".
+  [[nodiscard]] std::string file(std::string_view extension) const;
+
+ private:
+  Backend backend_;
+  std::string gpu_;
+  std::string name_;
+};
+
+/// The folder of sockets, locks and logs, checked to be this user's alone.
+class Folder {
+ public:
+  /// $CTXBROKER_DIR, else $XDG_RUNTIME_DIR/ctxbroker, else /tmp/ctxbroker-UID. Creates it.
+  Folder();
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+  /// A path that fits a socket address however deep the folder is, and that leads to the folder
+  /// that was checked even if it has been renamed.
+  [[nodiscard]] std::string short_path(const std::string& file) const;
+
+  /// Opens or creates a file for appending.
+  [[nodiscard]] Fd open(const std::string& file) const;
+  void remove(const std::string& file) const;
+
+ private:
+  std::string path_;
+  Fd fd_;
+};
+
+/// An exclusive lock on a file, which ends when its holder dies.
+class FileLock {
+ public:
+  /// Returns nothing if another process holds the lock.
+  [[nodiscard]] static std::optional<FileLock> try_take(const Folder& folder,
+                                                        const std::string& file);
+  FileLock(FileLock&&) noexcept = default;
+  FileLock& operator=(FileLock&&) noexcept = default;
+  ~FileLock();
+
+  /// Replaces the file's contents with this process's pid.
+  void sign() const;
+
+ private:
+  explicit FileLock(Fd fd) : fd_(std::move(fd)) {}
+
+  Fd fd_;
+};
+
+}  // namespace ctxbroker::ipc

@@ -1,0 +1,47 @@
+#include "ipc/gpu_name.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "ipc/failure.hpp"
+
+namespace ctxbroker::ipc {
+namespace {
+
+constexpr std::string_view kPattern = "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+constexpr std::string_view kDigits = "0123456789abcdef";
+
+}  // namespace
+
+std::string format_uuid(std::span<const char, 16> bytes) {
+  std::string uuid(kPattern);
+  for (const char byte : bytes) {
+    uuid[uuid.find('x')] = kDigits[byte >> 4 & 15];
+    uuid[uuid.find('x')] = kDigits[byte & 15];
+  }
+  return uuid;
+}
+
+bool is_whole_uuid(std::string_view name) {
+  return std::ranges::equal(name, kPattern, [](char got, char wanted) {
+    return wanted == 'x' ? kDigits.find(got) != std::string_view::npos : got == wanted;
+  });
+}
+
+std::optional<std::size_t> parse_index(std::string_view name) {
+  std::size_t index = 0;
+  const auto [end, error] = std::from_chars(name.begin(), name.end(), index);
+  return error == std::errc() && end == name.end() ? std::optional(index) : std::nullopt;
+}
+
+std::size_t find_gpu(const std::vector<std::string>& uuids, std::string_view name) {
+  if (const auto index = parse_index(name); index && *index < uuids.size()) return *index;
+  const auto matches = [&](const std::string& uuid) { return uuid.starts_with(name); };
+  if (name.starts_with("GPU-") && std::ranges::count_if(uuids, matches) == 1) {
+    return static_cast<std::size_t>(std::ranges::find_if(uuids, matches) - uuids.begin());
+  }
+  throw Failure(Code::kNoDevice, "'", printable(name), "' names no single GPU; use an index below ",
+                uuids.size(), " or a UUID from `nvidia-smi -L`");
+}
+
+}  // namespace ctxbroker::ipc

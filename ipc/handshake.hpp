@@ -1,0 +1,56 @@
+// The messages on the socket that open a session.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "ipc/bytes.hpp"
+
+namespace ctxbroker::ipc {
+
+/// Raise this with any change to handshake.hpp, control.hpp, ring.hpp or protocol.hpp.
+inline constexpr std::uint32_t kProtocolVersion = 1;
+
+inline constexpr std::size_t kMaxSessions = 4096;
+
+/// Starts the first message in each direction. Its layout never changes, so that any two versions
+/// can name each other.
+struct Greeting {
+  std::array<char, 8> magic = {'c', 't', 'x', 'b', 'r', 'o', 'k', 'r'};
+  std::uint32_t protocol = kProtocolVersion;
+  std::int32_t pid = 0;
+  FixedText<32> release;
+};
+static_assert(sizeof(Greeting) == 48);
+
+/// From the client, with its pidfd where the kernel has them.
+struct Hello {
+  Greeting greeting;
+};
+
+struct Device {
+  FixedText<256> name;
+  std::int32_t compute_capability = 0;
+  std::int32_t multiprocessors = 0;
+  std::uint64_t memory_bytes = 0;
+  std::array<std::uint32_t, 3> max_grid{};
+  std::array<std::uint32_t, 3> max_block{};
+  std::uint32_t max_block_threads = 0;
+  std::uint32_t max_shared_bytes = 0;  ///< For one block, with opt-in.
+};
+
+/// From the broker. If the code is kOk, it carries the memfd of the session's Control.
+struct Welcome {
+  Greeting greeting;
+  Code code = Code::kOk;
+  FixedText<500> refusal;
+  Device device;
+};
+
+[[nodiscard]] inline Greeting own_greeting(std::int32_t pid) {
+  Greeting greeting{.pid = pid};
+  greeting.release.set(CTXBROKER_VERSION);
+  return greeting;
+}
+
+}  // namespace ctxbroker::ipc

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ipc/bytes.hpp"
+#include "ipc/fd.hpp"
+#include "ipc/wake.hpp"
+
+namespace ctxbroker::ipc {
+
+struct Message {
+  std::vector<std::byte> bytes;  ///< Empty if the peer has hung up.
+  Fd fd;
+};
+
+/// A non-blocking SOCK_SEQPACKET Unix socket. Each message may carry one descriptor.
+class Socket {
+ public:
+  static constexpr std::size_t kMaxMessageBytes = 4096;
+
+  [[nodiscard]] static Socket listen(const std::string& path);
+  /// Returns nothing if no process listens there, or if it has too many waiting.
+  [[nodiscard]] static std::optional<Socket> connect(const std::string& path);
+  /// Returns nothing if no connection waits.
+  [[nodiscard]] std::optional<Socket> accept() const;
+
+  /// Returns false if the peer is gone or takes no more.
+  bool send(Bytes bytes, const Fd& fd = {}) const;  // NOLINT(modernize-use-nodiscard)
+  /// Returns nothing if no message came in time.
+  [[nodiscard]] std::optional<Message> receive(Clock::duration timeout = {}) const;
+
+  [[nodiscard]] bool hung_up() const;
+  /// Hangs up even if a forked child holds the descriptor too.
+  void hang_up() const;
+
+  struct Peer {
+    pid_t pid;  ///< 0 from another PID namespace.
+    uid_t uid;
+  };
+  [[nodiscard]] Peer peer() const;
+  [[nodiscard]] int fd() const { return fd_.get(); }
+
+ private:
+  explicit Socket(Fd fd) : fd_(std::move(fd)) {}
+
+  Fd fd_;
+};
+
+}  // namespace ctxbroker::ipc
