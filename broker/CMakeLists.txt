@@ -1,0 +1,8 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(ctxbroker_broker STATIC ${sources})
+target_link_libraries(ctxbroker_broker PUBLIC ctxbroker_ipc ctxbroker_kernels
+                      PRIVATE ctxbroker_cuda_headers libuv spdlog_headers)
+
+add_executable(ctxbrokerd main.cpp)
+target_link_libraries(ctxbrokerd PRIVATE ctxbroker_broker cli11)

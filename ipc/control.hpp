@@ -19,8 +19,8 @@ struct StreamProgress {
   std::atomic<std::uint64_t> stalled;    ///< If not 0, a failed collective holds up this position.
 };
 
-/// All zero at first. The broker stores every field outside `ring` and the bells, and never reads
-/// one back.
+/// All zero at first. Outside `ring` and the bells, the broker only stores and never reads back.
+/// The client only reads, but for setting `failure` when it finds the broker dead.
 struct Control {
   alignas(128) Bell broker_bell;  ///< For new commands.
   alignas(128) Bell client_bell;  ///< For room in the ring, and for every field below.

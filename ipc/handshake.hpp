@@ -13,6 +13,9 @@ inline constexpr std::uint32_t kProtocolVersion = 1;
 
 inline constexpr std::size_t kMaxSessions = 4096;
 
+/// The exit status of a broker that cannot find its GPU.
+inline constexpr int kExitNoDevice = 69;
+
 /// Starts the first message in each direction. Its layout never changes, so that any two versions
 /// can name each other.
 struct Greeting {
@@ -37,6 +40,7 @@ struct Device {
   std::array<std::uint32_t, 3> max_block{};
   std::uint32_t max_block_threads = 0;
   std::uint32_t max_shared_bytes = 0;  ///< For one block, with opt-in.
+  bool shares_with_cuda = false;       ///< Whether it makes and opens real CUDA IPC handles.
 };
 
 /// From the broker. If the code is kOk, it carries the memfd of the session's Control.

@@ -88,7 +88,7 @@ struct Allocate {
   std::uint32_t exportable;
   using Reply = Placement;
 };
-/// Takes effect when all the work queued so far has finished.
+/// For pinned memory too. Takes effect when all the work queued so far has finished.
 struct Free {
   Address address;
 };
@@ -169,6 +169,9 @@ struct ModuleUnload {
 struct Parameter {
   std::uint16_t offset, size;
 };
+[[nodiscard]] inline std::size_t packed_size(std::span<const Parameter> parameters) {
+  return parameters.empty() ? 0 : parameters.back().offset + std::size_t{parameters.back().size};
+}
 struct FunctionLimits {
   std::uint32_t max_block_threads, static_shared_bytes;
 };

@@ -1,0 +1,79 @@
+// NVIDIA's driver, opened at run time so that one build runs with or without it.
+#pragma once
+
+#include <cuda.h>
+
+#include "ipc/failure.hpp"
+
+// cuda.h turns some of these names into their versioned forms, in the members too.
+#define CTXBROKER_CUDA_FUNCTIONS(ROW) \
+  ROW(cuCtxSetCurrent)                \
+  ROW(cuDeviceGetAttribute)           \
+  ROW(cuDeviceGetCount)               \
+  ROW(cuDeviceGetName)                \
+  ROW(cuDeviceGetUuid)                \
+  ROW(cuDevicePrimaryCtxRetain)       \
+  ROW(cuDeviceTotalMem)               \
+  ROW(cuEventCreate)                  \
+  ROW(cuEventElapsedTime)             \
+  ROW(cuEventQuery)                   \
+  ROW(cuEventRecord)                  \
+  ROW(cuFuncGetAttribute)             \
+  ROW(cuFuncGetParamInfo)             \
+  ROW(cuFuncSetAttribute)             \
+  ROW(cuGetErrorString)               \
+  ROW(cuInit)                         \
+  ROW(cuIpcCloseMemHandle)            \
+  ROW(cuIpcGetMemHandle)              \
+  ROW(cuIpcOpenMemHandle)             \
+  ROW(cuLaunchKernel)                 \
+  ROW(cuMemAddressFree)               \
+  ROW(cuMemAddressReserve)            \
+  ROW(cuMemAlloc)                     \
+  ROW(cuMemCreate)                    \
+  ROW(cuMemFree)                      \
+  ROW(cuMemGetAddressRange)           \
+  ROW(cuMemGetInfo)                   \
+  ROW(cuMemHostRegister)              \
+  ROW(cuMemHostUnregister)            \
+  ROW(cuMemMap)                       \
+  ROW(cuMemRelease)                   \
+  ROW(cuMemSetAccess)                 \
+  ROW(cuMemUnmap)                     \
+  ROW(cuMemcpyAsync)                  \
+  ROW(cuMemcpyHtoDAsync)              \
+  ROW(cuModuleGetFunction)            \
+  ROW(cuModuleGetGlobal)              \
+  ROW(cuModuleLoadDataEx)             \
+  ROW(cuModuleUnload)                 \
+  ROW(cuStreamCreateWithPriority)     \
+  ROW(cuStreamDestroy)                \
+  ROW(cuStreamQuery)                  \
+  ROW(cuStreamWaitEvent)
+
+namespace ctxbroker::broker::cuda {
+
+struct Api {
+#define CTXBROKER_MEMBER(name) \
+  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  CTXBROKER_CUDA_FUNCTIONS(CTXBROKER_MEMBER)
+#undef CTXBROKER_MEMBER
+};
+
+/// Loads and initializes the driver at its first call. Throws kNoDevice.
+[[nodiscard]] const Api& api();
+
+/// "cannot <action>: <the driver's words>", with `result` as its code.
+[[nodiscard]] ipc::Failure failure_of(CUresult result, std::string_view action);
+
+inline void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) throw failure_of(result, action);
+}
+
+/// For queries: false for CUDA_ERROR_NOT_READY.
+[[nodiscard]] inline bool is_ready(CUresult result) {
+  if (result != CUDA_ERROR_NOT_READY) check(result, "follow the GPU's work");
+  return result == CUDA_SUCCESS;
+}
+
+}  // namespace ctxbroker::broker::cuda

@@ -1,0 +1,115 @@
+#include "broker/host/driver.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "broker/host/module.hpp"
+#include "broker/host/stream.hpp"
+#include "ipc/address_space.hpp"
+#include "ipc/segment.hpp"
+
+namespace ctxbroker::broker::host {
+namespace {
+
+constexpr std::uint64_t kMemoryBytes = 4ULL << 30;
+
+/// The device's memory: one sparse file, so that any part can be mapped at several addresses.
+struct Store {
+  ipc::Fd file = ipc::create_shared_memory("ctxbroker-device", 1ULL << 60);
+  std::atomic<std::uint64_t> next_offset = 0;
+  std::atomic<std::uint64_t> used = 0;
+};
+
+class Memory : public PhysicalMemory {
+ public:
+  Memory(Store& store, std::uint64_t size) : store_(store), size_(size) {
+    for (std::uint64_t used = store.used;;) {
+      if (size > kMemoryBytes - used) throw Failure(Code::kOutOfMemory, "out of device memory");
+      if (store.used.compare_exchange_weak(used, used + size)) break;
+    }
+    offset_ = static_cast<off_t>(store.next_offset.fetch_add(size));
+  }
+  Memory(const Memory&) = delete;
+  ~Memory() override {
+    fallocate(store_.file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_,
+              static_cast<off_t>(size_));
+    store_.used -= size_;
+  }
+
+  [[nodiscard]] Lease map(Address address) const override {
+    void* const at = reinterpret_cast<void*>(address);
+    if (mmap(at, size_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, store_.file.get(),
+             offset_) == MAP_FAILED) {
+      throw Failure::system("map device memory");
+    }
+    return make_lease([at, size = size_] {
+      std::ignore =
+          mmap(at, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+    });
+  }
+
+ private:
+  Store& store_;
+  std::uint64_t size_;
+  off_t offset_ = 0;
+};
+
+class HostDriver : public Driver {
+ public:
+  HostDriver() { device_.name.set("ctxbroker host driver"); }
+
+  void bind_thread() override {}
+
+  [[nodiscard]] const ipc::Device& device() const override { return device_; }
+  [[nodiscard]] bool idle() const override { return queues_.idle(); }
+
+  [[nodiscard]] DeviceMemory memory() const override {
+    check_for_fault();
+    return {kMemoryBytes - store_.used, kMemoryBytes};
+  }
+
+  Lease reserve(Address address, std::uint64_t size) override {
+    auto reservation = ipc::AddressReservation::at(address, size);
+    if (!reservation) throw Failure(Code::kAddressTaken, "the broker uses these addresses");
+    return std::make_shared<ipc::AddressReservation>(std::move(*reservation));
+  }
+
+  std::unique_ptr<PhysicalMemory> create_memory(std::uint64_t size) override {
+    check_for_fault();
+    return std::make_unique<Memory>(store_, size);
+  }
+
+  SharedWithCuda create_exportable(std::uint64_t /*size*/) override { throw no_cuda(); }
+  SharedWithCuda open_exported(const ipc::CudaHandle& /*handle*/) override { throw no_cuda(); }
+
+  Lease pin(Address /*address*/, std::uint64_t /*size*/) override {
+    return make_lease([this] { queues_.drain(); });
+  }
+
+  std::unique_ptr<DriverStream> create_stream(int /*priority*/) override {
+    return make_stream(queues_.next());
+  }
+
+  std::unique_ptr<DriverModule> load(Bytes image) override { return load_module(image, queues_); }
+
+ private:
+  static Failure no_cuda() {
+    return Failure(Code::kNotSupported, "the host driver has no CUDA IPC handles; use a GPU");
+  }
+
+  ipc::Device device_{.compute_capability = 90,
+                      .multiprocessors = 8,
+                      .memory_bytes = kMemoryBytes,
+                      .max_grid = {0x7fffffff, 65535, 65535},
+                      .max_block = {1024, 1024, 64},
+                      .max_block_threads = kMaxBlockThreads,
+                      .max_shared_bytes = 227 << 10};
+  Store store_;
+  Queues queues_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> open_driver() { return std::make_unique<HostDriver>(); }
+
+}  // namespace ctxbroker::broker::host

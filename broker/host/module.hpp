@@ -1,0 +1,24 @@
+// Host builds of kernels: shared objects with the symbols of CTXBROKER_HOST_KERNEL.
+#pragma once
+
+#include <memory>
+
+#include "broker/driver.hpp"
+#include "broker/host/queues.hpp"
+
+namespace ctxbroker::broker::host {
+
+inline constexpr std::uint32_t kMaxBlockThreads = 1024;
+
+class Function : public DriverFunction {
+ public:
+  /// Runs a whole grid. `sizes` has the grid's three dimensions, then the block's.
+  using Entry = void (*)(const unsigned* sizes, const std::byte* parameters);
+  Entry entry = nullptr;
+};
+
+/// Each load has variables of its own. Loads, look-ups and unloads wait for `queues`, as a GPU's
+/// do.
+[[nodiscard]] std::unique_ptr<DriverModule> load_module(Bytes image, Queues& queues);
+
+}  // namespace ctxbroker::broker::host

@@ -1,0 +1,38 @@
+#include "broker/mailbox.hpp"
+
+namespace ctxbroker::broker {
+
+void Mailbox::wake() noexcept {
+  woken_.store(true);
+  control_.broker_bell.ring();
+}
+
+void Mailbox::publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) {
+  control_.streams[slot].stalled.store(stalled);
+  control_.streams[slot].completed.store(completed);
+  control_.client_bell.ring();
+}
+
+void Mailbox::reply(Code code, Bytes head, Bytes tail) {
+  head = head.first(std::min(head.size(), ipc::kMaxReplyBytes));
+  tail = tail.first(std::min(tail.size(), ipc::kMaxReplyBytes - head.size()));
+  std::ranges::copy(tail, std::ranges::copy(head, control_.reply.begin()).out);
+  control_.reply_code = code;
+  control_.reply_size = static_cast<std::uint32_t>(head.size() + tail.size());
+  control_.replies.store(++replies_);
+  control_.client_bell.ring();
+}
+
+void Mailbox::announce() {
+  control_.news.fetch_add(1);
+  control_.client_bell.ring();
+}
+
+void Mailbox::fail(const Failure& failure) {
+  if (failed_.exchange(true)) return;
+  control_.failure_text.set(failure.what());
+  control_.failure.store(failure.code());
+  control_.client_bell.ring();
+}
+
+}  // namespace ctxbroker::broker

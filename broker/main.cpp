@@ -1,0 +1,39 @@
+// ctxbrokerd: holds the only CUDA context of a GPU, and runs work for its clients.
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "broker/daemon.hpp"
+#include "ipc/failure.hpp"
+
+int main(int argc, char** argv) try {
+  ctxbroker::broker::DaemonOptions options;
+  CLI::App app("Holds the only CUDA context of a GPU, and runs work for its clients.",
+               "ctxbrokerd");
+  app.footer(
+      "Clients start a broker when they need one, so this is for services and debugging.\n"
+      "Example: ctxbrokerd --gpu 1 --name batch");
+  app.set_version_flag("--version", CTXBROKER_VERSION);
+  app.add_option("--gpu", options.gpu, "The GPU's index or UUID")->capture_default_str();
+  app.add_option("--name", options.name, "Brokers with different names share nothing")
+      ->capture_default_str();
+  app.add_option("--backend", options.backend, "cuda, or host to run without a GPU")
+      ->capture_default_str();
+  app.add_option("--idle-exit", options.idle_seconds,
+                 "Exit after this many seconds without a client (0: never)")
+      ->check(CLI::Range(0.0, 1e6));
+  app.add_flag("--detach", options.detach,
+               "Go to the background once ready, and log to a file beside the socket");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    std::cerr << "ctxbrokerd: " << ctxbroker::ipc::printable(error.what()) << "; see --help\n";
+    return 2;
+  }
+  ctxbroker::broker::run_daemon(options);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "ctxbrokerd: " << error.what() << '\n';
+  return ctxbroker::broker::exit_status_for(error);
+}

@@ -1,0 +1,51 @@
+#include "broker/meeting.hpp"
+
+#include <set>
+
+#include "ipc/operation.hpp"
+
+namespace ctxbroker::broker {
+namespace {
+
+static_assert(ipc::kMaxRanks == kernels::kMaxRanks);
+
+kernels::Collective plan(const std::vector<Meeting::Part>& parts) {
+  using enum ipc::OperationKind;
+  const ipc::Operation& shared = parts.front().operation;
+  kernels::Collective collective;
+  if (shared.kind == kAllReduce || shared.kind == kReduce || shared.kind == kReduceScatter) {
+    collective.pattern = shared.kind == kReduceScatter ? kernels::Pattern::kReduceScatter
+                                                       : kernels::Pattern::kReduce;
+    collective.element = static_cast<kernels::Element>(shared.element);
+    collective.fold = static_cast<kernels::Fold>(shared.fold);
+    collective.count = shared.count;
+  } else {
+    collective.pattern = kernels::Pattern::kGather;
+    collective.count = shared.count * ipc::element_size(shared.element);
+  }
+  for (const Meeting::Part& part : parts) {
+    const ipc::Operation& own = part.operation;
+    const ipc::Footprint sides = ipc::check_operation(own, part.rank, ipc::kMaxRanks);
+    const bool unchanged =
+        own.kind == kBroadcast && own.peer == part.rank && own.input == own.output;
+    if (sides.input_bytes > 0) collective.inputs.push_back({own.input});
+    if (sides.output_bytes > 0 && !unchanged) collective.outputs.push_back(own.output);
+  }
+  return collective;
+}
+
+}  // namespace
+
+EventRef Meeting::issue(Lane& lane) const {
+  // After one collective, all ranks often arrive at the next with the same event.
+  std::set<const DriverEvent*> awaited{nullptr};
+  for (const Part& part : parts) {
+    if (awaited.insert(part.arrival.get()).second) lane.stream().wait(*part.arrival);
+  }
+  if (const kernels::Collective collective = plan(parts); !collective.outputs.empty()) {
+    lane.stream().run(collective);
+  }
+  return lane.checkpoint();
+}
+
+}  // namespace ctxbroker::broker

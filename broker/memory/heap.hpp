@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "broker/memory/block.hpp"
+#include "ipc/free_list.hpp"
+
+namespace ctxbroker::broker {
+
+/// Places one session's device memory in its address ranges. Small blocks share slabs of one page.
+/// The session's thread makes the calls, but any thread may drop the results, and they keep the
+/// heap alive.
+class Heap : public std::enable_shared_from_this<Heap> {
+ public:
+  struct Mapping {
+    Address address;
+    std::shared_ptr<const Pages> pages;
+    Lease lease;
+  };
+
+  Heap(Driver& driver, std::shared_ptr<Account> account)
+      : driver_(driver), account_(std::move(account)) {}
+
+  /// Throws kAddressTaken.
+  void add_range(Address address, std::uint64_t size);
+
+  /// Both return nothing if no range has room.
+  [[nodiscard]] BlockRef allocate(std::uint64_t size);
+  [[nodiscard]] std::optional<Mapping> map(std::shared_ptr<const Pages> pages);
+
+  /// From now on keeps no empty slab for the next small block. Call it before dropping the heap.
+  void close();
+
+ private:
+  [[nodiscard]] std::optional<Mapping> map_new(std::uint64_t size);
+  [[nodiscard]] std::shared_ptr<Block> take_from_slab(std::uint64_t size);
+  void give_to_slab(Address address, std::uint64_t size);
+  /// The caller holds the mutex, and drops the result after releasing it.
+  [[nodiscard]] Lease remove_slab(Address slab);
+
+  Driver& driver_;
+  std::shared_ptr<Account> account_;
+  std::vector<Lease> ranges_;
+
+  std::mutex mutex_;
+  ipc::FreeList free_addresses_;
+  ipc::FreeList free_in_slabs_;
+  std::map<Address, Mapping> slabs_;
+  std::optional<Address> empty_slab_;
+  bool closed_ = false;
+};
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,234 @@
+#include "broker/scheduler.hpp"
+
+#include <algorithm>
+
+#include "ipc/control.hpp"
+
+namespace ctxbroker::broker {
+namespace {
+
+/// A busy stream publishes its progress this often, so that its client rarely has to ask.
+constexpr std::uint64_t kProgressInterval = ipc::kStreamWindow / 8;
+constexpr std::size_t kMaxQueuedBytes = std::size_t{1} << 30;
+
+void set_member(std::set<ipc::Slot>& set, ipc::Slot slot, bool member) {
+  if (member) {
+    set.insert(slot);
+  } else {
+    set.erase(slot);
+  }
+}
+
+/// A copy, for a loop that changes the set.
+std::vector<ipc::Slot> snapshot(const std::set<ipc::Slot>& set) { return {set.begin(), set.end()}; }
+
+}  // namespace
+
+Scheduler::Stream& Scheduler::find(ipc::Slot slot) {
+  if (slot >= streams_.size()) throw Failure(Code::kProtocol, "there is no stream ", slot);
+  return *streams_[slot];
+}
+
+Scheduler::Stream& Scheduler::use(ipc::Slot slot) {
+  Stream& stream = find(slot);
+  if (!stream.open) throw Failure(Code::kProtocol, "stream ", slot, " is closed");
+  if (!stream.busy) busy_.insert(slot);
+  stream.busy = true;
+  return stream;
+}
+
+void Scheduler::open(ipc::Slot slot, int priority) {
+  if (slot == streams_.size() && slot < ipc::kMaxStreams) {
+    streams_.emplace_back(new Stream{slot, Lane(factory_)});
+  }
+  Stream& stream = find(slot);
+  if (stream.open || stream.busy) throw Failure(Code::kProtocol, "stream ", slot, " is in use");
+  stream.open = true;
+  stream.lane.set_priority(priority);
+}
+
+void Scheduler::close(ipc::Slot slot) {
+  Stream& stream = use(slot);
+  stream.open = false;
+  // A lease has it polled to its end, after which the client may reuse the slot.
+  enqueue(stream, {.kind = Step::Kind::kClose, .leases = {Lease()}});
+}
+
+MarkRef Scheduler::record(ipc::Slot slot, bool timing) {
+  Stream& stream = use(slot);
+  auto mark = std::make_shared<Mark>();
+  mark->stall(stream.stall);
+  enqueue(stream, {.kind = Step::Kind::kRecord, .mark = mark, .timing = timing});
+  return mark;
+}
+
+void Scheduler::wait(ipc::Slot slot, MarkRef mark, bool follows) {
+  enqueue(use(slot), {.kind = Step::Kind::kWait, .mark = std::move(mark), .follows = follows});
+}
+
+void Scheduler::arrive(ipc::Slot slot, Action action) {
+  enqueue(use(slot), {.kind = Step::Kind::kAction, .action = std::move(action)}, false);
+}
+
+void Scheduler::enqueue(Stream& stream, Step step, bool counted) {
+  if (step.kind != Step::Kind::kWait && queued_bytes_ > kMaxQueuedBytes) {
+    throw Failure(Code::kLimit, "over 1 GiB of commands wait behind collectives");
+  }
+  step.position = counted ? ++stream.submitted : stream.submitted;
+  queued_bytes_ += sizeof step + step.bytes;
+  stream.queue.push_back(std::move(step));
+  if (stream.queue.size() == 1) pump(stream);
+}
+
+void Scheduler::pump(Stream& stream) {
+  // A step stays queued until it is done, so that a failure cannot end its leases early.
+  while (!stream.queue.empty() && execute(stream, stream.queue.front())) {
+    Step& step = stream.queue.front();
+    advance(stream, step.position);
+    if (step.watched) stream.lane.checkpoint();
+    for (const Lease& lease : step.leases) stream.lane.hold(lease);
+    queued_bytes_ -= sizeof step + step.bytes;
+    stream.queue.pop_front();
+  }
+  settle(stream);
+}
+
+bool Scheduler::execute(Stream& stream, Step& step) {
+  Lane& lane = stream.lane;
+  switch (step.kind) {
+    case Step::Kind::kAction:
+      if (!stream.dropping) step.action(lane);
+      break;
+    case Step::Kind::kRecord:
+      if (stream.dropping) {
+        step.mark->stall(stream.dropping);
+      } else {
+        lane.advance(step.position);
+        step.mark->issue(lane.checkpoint(step.timing));
+      }
+      break;
+    case Step::Kind::kWait: {
+      // Even a dropping stream waits: a collective that it has reached may yet use its memory.
+      Mark::State state = step.mark->read(waker_);
+      if (abandoned_ && state.stall) {
+        if (!stream.dropping) stream.dropping = state.stall;
+        break;
+      }
+      if (!stream.dropping) set_stall(stream, state.stall);
+      if (!state.issued) return false;
+      if (state.event && step.follows) {
+        lane.advance(step.position);
+        lane.follow(std::move(state.event));
+      } else if (state.event) {
+        lane.stream().wait(*state.event);
+      }
+      break;
+    }
+    case Step::Kind::kClose:
+      lane.close();
+      break;
+  }
+  return true;
+}
+
+void Scheduler::advance(Stream& stream, std::uint64_t position) {
+  stream.lane.advance(position);
+  if (position % kProgressInterval != 0) return;
+  stream.lane.poll();
+  stream.lane.checkpoint();
+  settle(stream);
+}
+
+void Scheduler::set_stall(Stream& stream, const FailureRef& stall) {
+  if (stream.stall == stall) return;
+  stream.stall = stall;
+  for (const Step& step : stream.queue) {
+    if (step.kind == Step::Kind::kRecord) step.mark->stall(stall);
+  }
+}
+
+bool Scheduler::settle(Stream& stream) {
+  const Lane& lane = stream.lane;
+  const bool parked = !stream.queue.empty();
+  if (!lane.may_be_running()) stream.lane.checkpoint();
+  stream.busy = parked || lane.may_be_running();
+  set_member(busy_, stream.slot, stream.busy);
+  set_member(parked_, stream.slot, parked);
+  set_member(polled_, stream.slot,
+             lane.holds_leases() || (lane.has_checkpoints() && lane.completed() < stream.watched));
+
+  const std::pair<std::uint64_t, std::uint64_t> progress{
+      lane.completed(), parked && stream.stall ? stream.queue.front().position : 0};
+  if (progress == stream.published) return false;
+  stream.published = progress;
+  observer_.publish(stream.slot, progress.first, progress.second);
+  return true;
+}
+
+void Scheduler::retire(const Lease& lease) {
+  for (const ipc::Slot slot : snapshot(busy_)) {
+    Stream& stream = *streams_[slot];
+    if (stream.queue.empty()) {
+      stream.lane.hold(lease);
+      settle(stream);
+    } else {
+      stream.queue.back().leases.push_back(lease);
+    }
+  }
+}
+
+void Scheduler::watch(ipc::Slot slot, std::uint64_t position) {
+  Stream& stream = find(slot);
+  if (position > stream.submitted) {
+    throw Failure(Code::kProtocol, "stream ", slot, " has no position ", position);
+  }
+  if (position <= stream.lane.completed()) return;
+  stream.watched = std::max(stream.watched, position);
+  if (position <= stream.lane.issued()) {
+    stream.lane.checkpoint();
+  } else {
+    std::ranges::lower_bound(stream.queue, position, {}, &Step::position)->watched = true;
+  }
+  settle(stream);
+}
+
+void Scheduler::poll_exactly(ipc::Slot slot, std::uint64_t position) {
+  Stream& stream = find(slot);
+  stream.lane.poll_exactly();
+  settle(stream);
+  if (stream.stall && position > stream.lane.issued()) throw Failure(*stream.stall);
+}
+
+bool Scheduler::poll() {
+  bool moved = false;
+  for (auto next = polled_.begin(); next != polled_.end();) {
+    Stream& stream = *streams_[*next++];
+    stream.lane.poll();
+    moved |= settle(stream);
+  }
+  return moved;
+}
+
+Scheduler::Urgency Scheduler::urgency() const {
+  if (polled_.empty()) return Urgency::kNever;
+  const bool watched = std::ranges::any_of(polled_, [&](ipc::Slot slot) {
+    return streams_[slot]->lane.completed() < streams_[slot]->watched;
+  });
+  return watched ? Urgency::kNow : Urgency::kSometime;
+}
+
+void Scheduler::resume() {
+  for (const ipc::Slot slot : snapshot(parked_)) pump(*streams_[slot]);
+}
+
+void Scheduler::abandon(const FailureRef& failure) {
+  abandoned_ = true;
+  for (const auto& stream : streams_) {
+    stream->watched = 0;
+    if (failure) stream->dropping = failure;
+    if (!stream->queue.empty()) parked_.insert(stream->slot);
+  }
+  resume();
+}
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,107 @@
+#include "broker/services/collectives.hpp"
+
+#include <utility>
+
+#include "ipc/operation.hpp"
+
+namespace ctxbroker::broker {
+
+std::shared_ptr<Communicator> CollectiveService::create(const ipc::CommJoin& command) {
+  constexpr std::size_t kRemembered = 65536;
+  Shared& shared = context_.shared;
+  if (!shared.spent_ids.insert(command.token).second) {
+    throw Failure(Code::kMismatch,
+                  "the ranks that used this communicator id are gone; generate a new one");
+  }
+  shared.spent_order.push_back(command.token);
+  if (shared.spent_order.size() > kRemembered) {
+    shared.spent_ids.erase(shared.spent_order.front());
+    shared.spent_order.pop_front();
+  }
+  return std::make_shared<Communicator>(command.size);
+}
+
+ipc::Done CollectiveService::serve(const ipc::CommJoin& command) {
+  if (command.size == 0 || command.size > ipc::kMaxRanks) {
+    throw Failure(Code::kInvalidValue, "a communicator cannot have ",
+                  static_cast<std::int32_t>(command.size), " ranks; use 1 to ", ipc::kMaxRanks);
+  }
+  if (command.rank >= command.size) {
+    throw Failure(Code::kInvalidValue, "there is no rank ", static_cast<std::int32_t>(command.rank),
+                  " among ", command.size, "; use 0 to ", command.size - 1);
+  }
+  members_.check_new(command.comm);
+  auto communicator =
+      context_.shared.communicators.find_or_add(command.token, [&] { return create(command); });
+  communicator->join(command.rank, command.size, context_.mailbox);
+  members_.add(command.comm, {std::move(communicator), command.rank});
+  return {};
+}
+
+WithTail<ipc::CommStatus::Reply> CollectiveService::serve(const ipc::CommStatus& command) {
+  const Member& member = members_.at(command.comm);
+  const std::string missing = member.communicator->missing(member.rank);
+  WithTail<ipc::CommStatus::Reply> reply{{missing.empty() ? 1U : 0U}};
+  ipc::append(reply.tail, ipc::text_bytes(missing));
+  return reply;
+}
+
+void CollectiveService::serve(const ipc::CommLeave& command) {
+  using enum Communicator::Parting;
+  const Member& member = parted_.emplace_back(members_.remove(command.comm));
+  member.communicator->part(member.rank, command.abort != 0 ? kAbort : kLeave);
+  std::erase_if(parted_,
+                [](const Member& old) { return !old.communicator->has_pending(old.rank); });
+}
+
+void CollectiveService::serve(const ipc::CommPost& command) {
+  if (group_.size() >= ipc::kMaxGroupOperations) {
+    throw Failure(Code::kLimit, "a group may have ", ipc::kMaxGroupOperations, " operations");
+  }
+  group_.push_back(command);
+  if (command.more == 0) post_group(std::exchange(group_, {}));
+}
+
+void CollectiveService::post_group(const std::vector<ipc::CommPost>& group) {
+  for (const ipc::CommPost& post : group) {
+    const Member& member = members_.at(post.comm);
+    const ipc::Footprint footprint =
+        ipc::check_operation(post.operation, member.rank, member.communicator->size());
+    memory_.check(post.operation.input, footprint.input_bytes);
+    memory_.check(post.operation.output, footprint.output_bytes);
+  }
+  // All arrive before any waits, so their order within the group cannot deadlock. Whatever has
+  // arrived must be waited for even after a failure, as another rank may run it on our memory.
+  std::vector<MarkRef> done;
+  const auto wait_for_all = [&] {
+    for (std::size_t i = 0; i < done.size(); ++i) {
+      context_.scheduler.wait(group[i].stream, done[i], group.size() == 1);
+    }
+  };
+  try {
+    for (const ipc::CommPost& post : group) {
+      const Member& member = members_.at(post.comm);
+      Communicator::Posted posted = member.communicator->post(member.rank, post.operation);
+      context_.scheduler.arrive(post.stream, std::move(posted.arrive));
+      done.push_back(std::move(posted.done));
+    }
+  } catch (...) {
+    wait_for_all();
+    throw;
+  }
+  wait_for_all();
+}
+
+void CollectiveService::part_from_all() {
+  for (auto& [id, member] : members_) parted_.push_back(std::move(member));
+  members_.clear();
+  for (const Member& member : parted_) {
+    member.communicator->part(member.rank, Communicator::Parting::kDeath);
+  }
+}
+
+void CollectiveService::fail_orphans() {
+  for (const Member& member : parted_) member.communicator->fail_orphans(std::chrono::seconds(2));
+}
+
+}  // namespace ctxbroker::broker

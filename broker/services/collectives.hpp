@@ -1,0 +1,40 @@
+#pragma once
+
+#include "broker/services/context.hpp"
+#include "broker/services/memory.hpp"
+
+namespace ctxbroker::broker {
+
+/// The ranks that a session has in communicators.
+class CollectiveService {
+ public:
+  CollectiveService(const SessionContext& context, MemoryService& memory)
+      : context_(context), memory_(memory) {}
+
+  ipc::Done serve(const ipc::CommJoin& command);
+  WithTail<ipc::CommStatus::Reply> serve(const ipc::CommStatus& command);
+  void serve(const ipc::CommLeave& command);
+  void serve(const ipc::CommPost& command);
+
+  /// The client is gone.
+  void part_from_all();
+  /// Call now and then after that, for as long as streams stay parked.
+  void fail_orphans();
+
+ private:
+  struct Member {
+    std::shared_ptr<Communicator> communicator;
+    std::uint32_t rank;
+  };
+
+  [[nodiscard]] std::shared_ptr<Communicator> create(const ipc::CommJoin& command);
+  void post_group(const std::vector<ipc::CommPost>& group);
+
+  SessionContext context_;
+  MemoryService& memory_;
+  Objects<Member> members_{"communicators"};
+  std::vector<Member> parted_;  // Perhaps with operations still to run.
+  std::vector<ipc::CommPost> group_;
+};
+
+}  // namespace ctxbroker::broker

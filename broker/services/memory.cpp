@@ -1,0 +1,164 @@
+#include "broker/services/memory.hpp"
+
+#include "ipc/address_space.hpp"
+#include "ipc/segment.hpp"
+
+namespace ctxbroker::broker {
+
+MemoryService::MemoryService(const SessionContext& context)
+    : context_(context),
+      account_(std::make_shared<Account>(context.shared.account)),
+      heap_(std::make_shared<Heap>(context.shared.driver, account_)) {}
+
+ipc::Done MemoryService::serve(const ipc::RangeAdd& command) {
+  heap_->add_range(command.address, command.size);
+  return {};
+}
+
+ipc::Placement MemoryService::serve(const ipc::Allocate& command) {
+  if (command.size == 0) throw Failure(Code::kInvalidValue, "cannot allocate 0 bytes");
+  context_.scheduler.poll();
+  const BlockRef block = allocate(command);
+  if (!block) return {.range_needed = ipc::round_up(command.size, ipc::kPageBytes)};
+  return add(block->address, block);
+}
+
+BlockRef MemoryService::allocate(const ipc::Allocate& command) {
+  Driver& driver = context_.shared.driver;
+  try {
+    if (command.size > driver.device().memory_bytes) throw Failure(Code::kOutOfMemory, "too large");
+    if (command.exportable == 0 || !driver.device().shares_with_cuda) {
+      return heap_->allocate(command.size);
+    }
+    // Whole pages, or the other process would see the neighbours in the driver's own slab.
+    const std::uint64_t size = ipc::round_up(command.size, ipc::kPageBytes);
+    SharedWithCuda memory = driver.create_exportable(size);
+    memory.size = command.size;
+    BlockRef block = adopt(std::move(memory), account_->charge(size));
+    return context_.shared.cuda_blocks.find_or_add(block->cuda_handle.value(),
+                                                   [&] { return block; });
+  } catch (const Failure& failure) {
+    if (failure.code() != Code::kOutOfMemory) throw;
+    const DeviceMemory memory = driver.memory();
+    throw Failure(Code::kOutOfMemory, "out of device memory: ", command.size, " bytes asked for, ",
+                  memory.free >> 20, " of ", memory.total >> 20, " MiB free, ",
+                  account_->bytes() >> 20, " MiB held by this session");
+  }
+}
+
+BlockRef MemoryService::adopt(SharedWithCuda memory, Lease charge) {
+  Lease both =
+      std::make_shared<std::pair<Lease, Lease>>(std::move(charge), std::move(memory.lease));
+  return std::make_shared<Block>(Block{.address = memory.address,
+                                       .size = memory.size,
+                                       .cuda_handle = memory.handle,
+                                       .lease = context_.shared.janitor.adopt(std::move(both))});
+}
+
+ipc::Placement MemoryService::add(Address address, const BlockRef& block, Lease lease) {
+  if (regions_.size() >= ipc::kMaxObjects) {
+    throw Failure(Code::kLimit, "a session may have ", ipc::kMaxObjects, " allocations");
+  }
+  const auto [region, added] =
+      regions_.emplace(address, Region{block->size, block, std::move(lease)});
+  if (!added) ++region->second.opens;
+  return {address, block->size};
+}
+
+const BlockRef& MemoryService::block_at(Address address) const {
+  const auto found = regions_.find(address);
+  if (found == regions_.end() || !found->second.block) {
+    throw Failure(Code::kInvalidValue, "no allocation of this session starts at ",
+                  ipc::hex(address));
+  }
+  return found->second.block;
+}
+
+void MemoryService::serve(const ipc::Free& command) {
+  const auto found = regions_.find(command.address);
+  if (found == regions_.end() || (!found->second.block && !found->second.lease)) {
+    throw Failure(Code::kProtocol, "there is nothing to free at ", ipc::hex(command.address));
+  }
+  if (--found->second.opens > 0) return;
+  context_.scheduler.retire(std::make_shared<std::pair<Lease, Region>>(retiring_, found->second));
+  regions_.erase(found);
+}
+
+ipc::Done MemoryService::serve(const ipc::PinnedMap& command) {
+  const std::optional<ipc::Message> message = context_.socket.receive();
+  if (!message || !message->fd || !ipc::is_page_range(command.address, command.size)) {
+    throw Failure(Code::kProtocol, "pinned memory came without its descriptor or its addresses");
+  }
+  auto reservation = ipc::AddressReservation::at(command.address, command.size);
+  if (!reservation) throw Failure(Code::kAddressTaken, "the broker uses these addresses");
+  struct Pinned {  // Unpinned, then unmapped.
+    ipc::Segment segment;
+    Lease pin;
+  };
+  auto pinned = std::make_shared<Pinned>(Pinned{{message->fd, command.size, command.address}});
+  reservation->hand_over();
+  pinned->pin = context_.shared.driver.pin(command.address, command.size);
+  regions_.emplace(command.address,
+                   Region{command.size, nullptr, context_.shared.janitor.adopt(std::move(pinned))});
+  return {};
+}
+
+ipc::Token MemoryService::serve(const ipc::Export& command) {
+  const BlockRef& block = block_at(command.address);
+  return context_.shared.blocks.find_or_add(block->token, [&] { return block; })->token;
+}
+
+ipc::Placement MemoryService::serve(const ipc::Import& command) {
+  const BlockRef block = context_.shared.blocks.find(command.token);
+  if (!block) {
+    throw Failure(Code::kNotFound, "the IPC handle has expired or is from another broker; keep ",
+                  "the buffer until the handle has been opened");
+  }
+  return open(block);
+}
+
+ipc::Placement MemoryService::open(const BlockRef& block) {
+  if (!block->pages) return add(block->address, block);
+  std::optional<Heap::Mapping> mapping = heap_->map(block->pages);
+  if (!mapping) return {.range_needed = block->pages->size};
+  return add(mapping->address + block->offset, block, std::move(mapping->lease));
+}
+
+ipc::CudaHandle MemoryService::serve(const ipc::ExportToCuda& command) {
+  const std::optional<ipc::CudaHandle>& handle = block_at(command.address)->cuda_handle;
+  if (!handle) {
+    throw Failure(Code::kInvalidValue,
+                  "only a buffer allocated as exportable has a CUDA IPC handle");
+  }
+  return *handle;
+}
+
+ipc::Placement MemoryService::serve(const ipc::ImportFromCuda& command) {
+  // A context cannot open its own handles, so those of other clients are found here.
+  return open(context_.shared.cuda_blocks.find_or_add(command.handle, [&] {
+    return adopt(context_.shared.driver.open_exported(command.handle), nullptr);
+  }));
+}
+
+ipc::MemoryQuery::Reply MemoryService::serve(const ipc::MemoryQuery& /*command*/) {
+  context_.scheduler.poll();
+  const DeviceMemory memory = context_.shared.driver.memory();
+  return {.free = memory.free,
+          .total = memory.total,
+          .session = account_->bytes(),
+          .broker = context_.shared.account->bytes(),
+          .sessions = context_.shared.sessions,
+          .retiring = static_cast<std::uint64_t>(retiring_.use_count() - 1)};
+}
+
+void MemoryService::check(Address address, std::uint64_t size) const {
+  if (ipc::covers(regions_, address, size)) return;
+  throw Failure(Code::kInvalidValue, "the ", size, " bytes at ", ipc::hex(address),
+                " are not all memory of this session");
+}
+
+void MemoryService::add_variable(const ipc::Placement& variable) {
+  if (variable.size > 0) regions_.emplace(variable.address, Region{variable.size});
+}
+
+}  // namespace ctxbroker::broker

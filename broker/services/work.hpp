@@ -1,0 +1,26 @@
+#pragma once
+
+#include "broker/services/context.hpp"
+#include "broker/services/memory.hpp"
+#include "broker/services/modules.hpp"
+
+namespace ctxbroker::broker {
+
+/// Checks copies, fills and launches, and hands them to the scheduler.
+class WorkService {
+ public:
+  WorkService(const SessionContext& context, MemoryService& memory, ModuleService& modules)
+      : scheduler_(context.scheduler), memory_(memory), modules_(modules) {}
+
+  void serve(const ipc::Copy& command);
+  void serve(const ipc::Write& command, Bytes data);
+  void serve(const ipc::Fill& command);
+  void serve(const ipc::Launch& command, Bytes parameters);
+
+ private:
+  Scheduler& scheduler_;
+  MemoryService& memory_;
+  ModuleService& modules_;
+};
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,165 @@
+#include "broker/session.hpp"
+
+#include <sched.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+
+#include "broker/log.hpp"
+#include "broker/services/dispatcher.hpp"
+
+namespace ctxbroker::broker {
+namespace {
+
+using namespace std::chrono_literals;
+using ipc::Clock;
+using Urgency = Scheduler::Urgency;
+
+/// How long a thread stays awake for the next command, and for work that a client waits for.
+constexpr Clock::duration kSpinForCommands = 200us;
+constexpr Clock::duration kSpinForWork = 2ms;
+
+int usable_cores() {
+  cpu_set_t set;
+  return sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+}
+
+/// The naps grow with the wait, so they add a fixed share to its length.
+Clock::duration nap_after(Clock::duration waited, Urgency urgency) {
+  if (urgency == Urgency::kNow) return std::clamp<Clock::duration>(waited / 16, 20us, 1ms);
+  return std::clamp<Clock::duration>(waited / 4, 200us, 20ms);
+}
+
+}  // namespace
+
+Session::Session(Shared& shared, const ipc::Socket& socket, const ipc::Fd& memory, std::string name,
+                 OnEnd on_end)
+    : shared_(shared),
+      socket_(socket),
+      name_(std::move(name)),
+      on_end_(std::move(on_end)),
+      mailbox_(std::make_shared<Mailbox>(memory)),
+      ring_(mailbox_->control().ring),
+      thread_([this] { run(); }) {}
+
+void Session::close() { change_state(State::kClosed); }
+
+void Session::stop(const Failure& reason) {
+  mailbox_->fail(reason);
+  change_state(State::kStopped);
+}
+
+void Session::change_state(State state) {
+  state_ = std::max(state_.load(), state);
+  mailbox_->control().broker_bell.ring_always();
+}
+
+void Session::run() {
+  prctl(PR_SET_TIMERSLACK, 1000);  // The default would add 50 µs to each nap.
+  shared_.driver.bind_thread();
+  ++shared_.awake_threads;
+  {
+    Scheduler scheduler([this](int priority) { return shared_.driver.create_stream(priority); },
+                        *mailbox_, mailbox_);
+    Dispatcher dispatcher({shared_, scheduler, mailbox_, socket_});
+    FailureRef failure;
+    try {
+      serve(dispatcher, scheduler);
+    } catch (...) {
+      failure = note_failure();
+    }
+    wind_down(dispatcher, scheduler, failure);
+  }
+  --shared_.awake_threads;
+  on_end_(nullptr);
+}
+
+FailureRef Session::note_failure() {
+  auto failure = std::make_shared<const Failure>(Failure::current());
+  if (ipc::is_device_fault(failure->code())) {
+    on_end_(failure);
+    for (;;) pause();  // The process is about to exit.
+  }
+  log(Severity::kWarning, name_, " failed: ", failure->what());
+  mailbox_->fail(Failure(failure->code(), "the broker ended this session: ", failure->what()));
+  return std::make_shared<const Failure>(Code::kPeerFailed, name_, " failed: ", failure->what());
+}
+
+void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
+  for (unsigned served = 0;;) {
+    const State state = state_.load();  // Before the ring, so that a last command is not missed.
+    if (state == State::kStopped) return;
+    const std::optional<ipc::Record> record = ring_.pop();
+    // After the ring, so that the command sees every wake-up that came before it.
+    if (mailbox_->take_wake()) scheduler.resume();
+    if (!record) {
+      if (state == State::kClosed) return;
+      idle(scheduler);
+      continue;
+    }
+    if (ring_.release()) mailbox_->control().client_bell.ring();
+    dispatcher.execute(*record);
+    if (++served % 16 == 0 && (served % 256 == 0 || scheduler.urgency() == Urgency::kNow)) {
+      scheduler.poll();
+    }
+  }
+}
+
+template <class Ready>
+void Session::sleep_unless(const Ready& ready, Clock::duration timeout) {
+  ipc::Bell& bell = mailbox_->control().broker_bell;
+  --shared_.awake_threads;
+  bell.sleep_unless(ready, timeout);
+  bell.disarm();
+  ++shared_.awake_threads;
+}
+
+void Session::idle(Scheduler& scheduler) {
+  static const int cores = usable_cores();
+  const auto ready = [&] { return !ring_.empty() || mailbox_->woken() || state_ != State::kOpen; };
+  // Each awake thread has a client that needs a core too.
+  if (const bool spare = 2 * shared_.awake_threads <= cores; spare != may_spin_) {
+    may_spin_ = spare;
+    mailbox_->control().may_spin.store(spare ? 1 : 0, std::memory_order_relaxed);
+  }
+  for (Clock::time_point start = Clock::now(); !ready();) {
+    if (scheduler.poll()) start = Clock::now();
+    const Urgency urgency = scheduler.urgency();
+    const Clock::duration waited = Clock::now() - start;
+    if (may_spin_ && urgency == Urgency::kNow && waited < kSpinForWork) {
+      if (waited > 20us) sched_yield();
+    } else if (may_spin_ && waited < kSpinForCommands) {
+      ipc::spin_until(ready, kSpinForCommands);
+    } else {
+      sleep_unless(ready, urgency == Urgency::kNever ? ipc::kForever : nap_after(waited, urgency));
+    }
+  }
+}
+
+void Session::wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef failure) {
+  dispatcher.part();
+  const Clock::time_point start = Clock::now();
+  std::weak_ptr<const void> unfinished;
+  for (bool abandoned = false;;) {
+    try {
+      if (!abandoned) {
+        const Lease all_work = std::make_shared<int>();
+        unfinished = all_work;
+        scheduler.abandon(failure);
+        scheduler.retire(all_work);
+        abandoned = true;
+      }
+      if (mailbox_->take_wake()) scheduler.resume();
+      scheduler.poll();
+      if (unfinished.expired()) return;
+      dispatcher.fail_orphans();
+    } catch (...) {
+      failure = note_failure();
+      abandoned = false;
+    }
+    sleep_unless([&] { return abandoned && mailbox_->woken(); },
+                 nap_after(Clock::now() - start, Urgency::kSometime));
+  }
+}
+
+}  // namespace ctxbroker::broker

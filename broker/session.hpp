@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "broker/mailbox.hpp"
+#include "broker/shared.hpp"
+#include "ipc/socket.hpp"
+
+namespace ctxbroker::broker {
+
+class Dispatcher;
+
+/// The thread that serves one client, from its first command until its last work has finished.
+class Session {
+ public:
+  /// Called once, on the session's thread, as the last thing it does. After a device fault nothing
+  /// has been freed, the client has not been told, and the thread cannot be joined.
+  using OnEnd = std::function<void(const FailureRef& device_fault)>;
+
+  /// `socket` must outlive the session. `memory` holds a fresh ipc::Control.
+  Session(Shared& shared, const ipc::Socket& socket, const ipc::Fd& memory, std::string name,
+          OnEnd on_end);
+  /// Joins the thread.
+  ~Session() { thread_.join(); }
+
+  /// The client is gone. The commands in its ring still run.
+  void close();
+  /// Tells the client why its session is over, and takes no more of its commands.
+  void stop(const Failure& reason);
+
+ private:
+  enum class State { kOpen, kClosed, kStopped };
+
+  void run();
+  void serve(Dispatcher& dispatcher, Scheduler& scheduler);
+  void idle(Scheduler& scheduler);
+  void wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef failure);
+  /// Handles the current exception. Never returns after a device fault.
+  FailureRef note_failure();
+  void change_state(State state);
+  template <class Ready>
+  void sleep_unless(const Ready& ready, ipc::Clock::duration timeout);
+
+  Shared& shared_;
+  const ipc::Socket& socket_;
+  std::string name_;
+  OnEnd on_end_;
+  std::shared_ptr<Mailbox> mailbox_;
+  ipc::RingReader ring_;
+  std::atomic<State> state_ = State::kOpen;
+  bool may_spin_ = false;
+  std::thread thread_;
+};
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "broker/communicator.hpp"
+#include "broker/driver.hpp"
+#include "broker/janitor.hpp"
+#include "broker/memory/block.hpp"
+#include "broker/registry.hpp"
+#include "broker/tensor_queue.hpp"
+
+namespace ctxbroker::broker {
+
+/// What all the sessions of a broker have in common. Thread-safe.
+struct Shared {
+  explicit Shared(Driver& gpu) : driver(gpu), janitor(gpu) {}
+
+  Driver& driver;
+  Janitor janitor;
+  std::shared_ptr<Account> account = std::make_shared<Account>();
+
+  Registry<ipc::Token, const Block> blocks;
+  Registry<ipc::CudaHandle, const Block> cuda_blocks;
+  Registry<std::string, TensorQueue> queues;
+  Registry<ipc::Token, Communicator> communicators;
+  /// The latest ids that have made a communicator. Guarded by the registry above.
+  std::set<ipc::Token> spent_ids;
+  std::deque<ipc::Token> spent_order;
+
+  std::atomic<std::size_t> sessions = 0;
+  std::atomic<int> awake_threads = 0;
+};
+
+}  // namespace ctxbroker::broker
