@@ -65,6 +65,10 @@ class CTXBROKER_API Session {
  public:
   /// Connects, and starts the broker first if none runs.
   explicit Session(const SessionOptions& options = {});
+  // Moving copies, so a Session is never empty.
+  Session(const Session&) = default;
+  Session& operator=(const Session&) = default;
+  ~Session() = default;
 
   [[nodiscard]] const DeviceInfo& info() const noexcept;
   [[nodiscard]] MemoryInfo memory() const;

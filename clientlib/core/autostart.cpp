@@ -1,0 +1,103 @@
+#include "clientlib/core/autostart.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "ipc/handshake.hpp"
+
+namespace ctxbroker::core {
+namespace {
+
+/// Found when the library loads, as a relative path would change with the working directory.
+const std::filesystem::path& daemon_beside_library = *new std::filesystem::path([] {
+  Dl_info self{};
+  std::error_code ignored;
+  if (dladdr(reinterpret_cast<void*>(&start_broker), &self) == 0) return std::filesystem::path();
+  return std::filesystem::canonical(self.dli_fname, ignored).parent_path().parent_path() /
+         "bin/ctxbrokerd";
+}());
+
+std::vector<std::string> broker_environment(const ipc::Folder& folder) {
+  std::vector<std::string> entries{"CTXBROKER_DIR=" + folder.path()};
+  for (char** next = environ; next != nullptr && *next != nullptr; ++next) {
+    const std::string_view entry = *next;
+    if (!entry.starts_with("CUDA_VISIBLE_DEVICES=") && !entry.starts_with("CTXBROKER_DIR=")) {
+      entries.emplace_back(entry);
+    }
+  }
+  return entries;
+}
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& each) { return each.data(); });
+  return pointers;
+}
+
+pid_t spawn(std::vector<std::string> command, std::vector<std::string> environment,
+            const ipc::Fd& output) {
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, output.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&files, output.get(), STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, command[0].c_str(), &files, &attributes,
+                                 c_strings(command).data(), c_strings(environment).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  if (error == 0) return child;
+  throw Failure(Code::kBrokerGone, Failure::system("run ctxbrokerd", error).what(),
+                "; install it beside the library, or put it on the PATH");
+}
+
+std::string first_line(const ipc::Fd& output) {
+  std::array<char, 1000> buffer{};
+  if (pread(output.get(), buffer.data(), buffer.size() - 1, 0) <= 0) return "";
+  std::string_view line = buffer.data();
+  line = line.substr(0, line.find('\n'));
+  if (constexpr std::string_view kName = "ctxbrokerd: "; line.starts_with(kName)) {
+    line.remove_prefix(kName.size());
+  }
+  return ipc::printable(line, buffer.size());
+}
+
+}  // namespace
+
+std::optional<Failure> start_broker(const ipc::Folder& folder, const ipc::BrokerId& id) {
+  const char* const idle = std::getenv("CTXBROKER_IDLE_EXIT");
+  const ipc::Fd output(memfd_create("ctxbrokerd-output", MFD_CLOEXEC));
+  if (!output) throw Failure::system("start the broker");
+  const bool beside = access(daemon_beside_library.c_str(), X_OK) == 0;
+  const pid_t child =
+      spawn({beside ? daemon_beside_library.string() : "ctxbrokerd", "--detach",
+             ipc::text("--backend=", ipc::name_of(id.backend())), "--gpu=" + id.gpu(),
+             "--name=" + id.name(),
+             ipc::text("--idle-exit=", idle != nullptr && *idle != '\0' ? idle : "60")},
+            broker_environment(folder), output);
+  // A program that reaps its children itself may take the status. Then the output must tell.
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  const std::string line = first_line(output);
+  if (status == 0 && line.empty()) return std::nullopt;
+  if (WIFEXITED(status) && WEXITSTATUS(status) == ipc::kExitNoDevice) {
+    return Failure(Code::kNoDevice, line);
+  }
+  return Failure(Code::kBrokerGone, "the broker cannot start: ",
+                 line.empty() ? "it crashed; run ctxbrokerd in a terminal to see why" : line);
+}
+
+}  // namespace ctxbroker::core

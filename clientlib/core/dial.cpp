@@ -1,0 +1,93 @@
+#include "clientlib/core/dial.hpp"
+
+#include <sys/syscall.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "clientlib/core/autostart.hpp"
+#include "clientlib/core/nvidia.hpp"
+#include "ipc/gpu_name.hpp"
+
+namespace ctxbroker::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kPatience = 120s;
+
+std::string setting(const char* variable, const char* fallback) {
+  const char* const value = std::getenv(variable);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+/// Returns nothing if the broker was just leaving.
+std::optional<Connection> greet(ipc::Socket socket) {
+  const ipc::Socket::Peer peer = socket.peer();
+  if (peer.uid != geteuid()) {
+    throw Failure(Code::kSystem, "the broker's socket belongs to user ", peer.uid,
+                  "; set CTXBROKER_DIR to a folder of your own");
+  }
+  const ipc::Fd process(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+  if (!socket.send(ipc::bytes_of(ipc::Hello{ipc::own_greeting(getpid())}), process))
+    return std::nullopt;
+  std::optional<ipc::Message> answer = socket.receive(kPatience);
+  if (!answer) {
+    throw Failure(Code::kBrokerGone, "the broker (pid ", peer.pid, ") does not answer; kill it");
+  }
+  if (answer->bytes.empty()) return std::nullopt;
+
+  Bytes bytes = answer->bytes;
+  const auto theirs = ipc::take<ipc::Greeting>(bytes);
+  if (theirs.magic != ipc::Greeting().magic || theirs.protocol != ipc::kProtocolVersion) {
+    throw Failure(
+        Code::kVersionMismatch, "version mismatch: the broker (pid ", theirs.pid, ") is release ",
+        ipc::printable(theirs.release.get()), " with protocol ", theirs.protocol,
+        ", and this client is release " CTXBROKER_VERSION " with protocol ", ipc::kProtocolVersion,
+        "; stop the broker, or set CTXBROKER_NAME to start another");
+  }
+  bytes = answer->bytes;
+  const auto welcome = ipc::take<ipc::Welcome>(bytes);
+  if (welcome.code != Code::kOk) {
+    throw Failure(welcome.code, "the broker refused: ", welcome.refusal.get());
+  }
+  if (!answer->fd) throw Failure::system("receive the session's memory", EMFILE);
+  return Connection{std::move(socket), std::move(answer->fd), welcome};
+}
+
+}  // namespace
+
+ipc::BrokerId choose_broker(std::optional<ipc::Backend> backend, std::string gpu,
+                            std::string name) {
+  if (!backend) backend = ipc::parse_backend(setting("CTXBROKER_BACKEND", "cuda"));
+  if (gpu.empty()) gpu = "0";
+  if (name.empty()) name = setting("CTXBROKER_NAME", "default");
+  if (backend == ipc::Backend::kCuda && !ipc::is_whole_uuid(gpu)) {
+    gpu = visible_gpus()[ipc::find_gpu(visible_gpus(), gpu)];
+  }
+  return {*backend, std::move(gpu), std::move(name)};
+}
+
+Connection dial(const ipc::BrokerId& id) {
+  const ipc::Folder folder;
+  const auto connect = [&] { return ipc::Socket::connect(folder.short_path(id.file(".sock"))); };
+  for (const auto deadline = Clock::now() + kPatience; Clock::now() < deadline;) {
+    std::optional<ipc::Socket> socket = connect();
+    if (const auto lock =
+            socket ? std::nullopt : ipc::FileLock::try_take(folder, id.file(".start"))) {
+      if (!(socket = connect())) {
+        const std::optional<Failure> failure = start_broker(folder, id);
+        if (!(socket = connect()) && failure) throw Failure(*failure);
+      }
+    }
+    if (socket) {
+      if (std::optional<Connection> connection = greet(std::move(*socket)))
+        return std::move(*connection);
+    }
+    std::this_thread::sleep_for(10ms);
+  }
+  throw Failure(Code::kBrokerGone, "no broker came up within ", kPatience.count(), " s; see ",
+                ipc::printable(folder.path()), '/', id.file(".log"));
+}
+
+}  // namespace ctxbroker::core

@@ -1,0 +1,27 @@
+// Finding a broker and opening a session with it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "clientlib/core/common.hpp"
+#include "ipc/folder.hpp"
+#include "ipc/handshake.hpp"
+#include "ipc/socket.hpp"
+
+namespace ctxbroker::core {
+
+/// Fills in what is unset from the environment, and turns `gpu` into a whole UUID.
+[[nodiscard]] ipc::BrokerId choose_broker(std::optional<ipc::Backend> backend, std::string gpu,
+                                          std::string name);
+
+struct Connection {
+  ipc::Socket socket;
+  ipc::Fd memory;
+  ipc::Welcome welcome;
+};
+
+/// Starts the broker if none runs. Of many clients that find none, one starts it.
+[[nodiscard]] Connection dial(const ipc::BrokerId& id);
+
+}  // namespace ctxbroker::core

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "clientlib/core/stream.hpp"
+
+namespace ctxbroker::core {
+
+/// Thread-safe. Each call binds to the record that is the latest when it is made.
+class Event {
+ public:
+  Event(SessionRef session, bool timing) : session_(std::move(session)), timing_(timing) {}
+  Event(const Event&) = delete;
+  ~Event() {
+    session_->channel.quietly([&] { session_->channel.post(ipc::EventDestroy{id_}); });
+  }
+
+  [[nodiscard]] ipc::Id id() const { return id_; }
+
+  void record(Stream& stream);
+  /// Makes the stream's later work wait.
+  void hold_back(Stream& stream) const;
+
+  [[nodiscard]] bool done() const { return session_->progress.reached(point()); }
+  void synchronize() const { session_->progress.wait(point()); }
+
+  /// Throws kInvalidHandle unless both have timing and have been recorded.
+  void check_timed(const Event& start) const;
+  /// Both must be done.
+  [[nodiscard]] float milliseconds_since(const Event& start) const;
+
+ private:
+  [[nodiscard]] Point point() const;
+
+  SessionRef session_;
+  ipc::Id id_ = session_->new_id();
+  bool timing_;
+  Point point_;  // Guarded by the channel's lock.
+};
+
+}  // namespace ctxbroker::core

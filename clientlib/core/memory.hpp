@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "clientlib/core/channel.hpp"
+#include "clientlib/core/progress.hpp"
+#include "ipc/address_space.hpp"
+#include "ipc/range_map.hpp"
+
+namespace ctxbroker::core {
+
+/// Reserves `size` bytes of addresses here and, through `offer`, in the broker. Tries others while
+/// `offer` throws kAddressTaken.
+[[nodiscard]] ipc::AddressReservation agree_on_addresses(std::uint64_t size,
+                                                         const std::function<void(Address)>& offer);
+
+/// The device memory that a session has. Thread-safe.
+class DeviceMemory {
+ public:
+  DeviceMemory(Channel& channel, Progress& progress) : channel_(channel), progress_(progress) {}
+
+  /// Waits for freed memory to come back before it throws kOutOfMemory.
+  [[nodiscard]] ipc::Placement allocate(std::uint64_t size, bool exportable);
+
+  /// Repeats `call`, which has the broker map something, with more addresses for as long as it asks
+  /// for them. Then adds the result, unless its address is 0.
+  ipc::Placement place(const std::function<ipc::Placement()>& call);
+
+  /// Undoes allocate() or place(). Does not wait.
+  void free(Address address);
+  /// Undoes place() for memory that the broker frees along with something else.
+  void forget(Address address);
+
+  /// Whether all these bytes are the session's.
+  [[nodiscard]] bool contains(Address address, std::uint64_t size);
+  /// Whether the address is in a range that is set aside for the device.
+  [[nodiscard]] bool is_reserved(Address address);
+
+ private:
+  struct Region {
+    std::uint64_t size;
+    std::size_t opens;
+  };
+
+  void add_range(std::uint64_t needed);
+
+  Channel& channel_;
+  Progress& progress_;
+  std::mutex mutex_;
+  std::vector<ipc::AddressReservation> ranges_;
+  ipc::RangeMap<Region> regions_;
+};
+
+}  // namespace ctxbroker::core

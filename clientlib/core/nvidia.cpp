@@ -1,0 +1,49 @@
+#include "clientlib/core/nvidia.hpp"
+
+#include <dlfcn.h>
+
+#include "clientlib/core/common.hpp"
+#include "ipc/gpu_name.hpp"
+
+namespace ctxbroker::core {
+namespace {
+
+std::vector<std::string> ask_driver() {
+  void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    throw Failure(Code::kNoDevice, "no GPU: the NVIDIA driver (libcuda.so.1) is not installed; ",
+                  "install it, or use --backend host");
+  }
+  const auto call = [&]<class... Arguments>(const char* name, Arguments... arguments) {
+    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+    const int result = function != nullptr ? function(arguments...) : -1;
+    if (result == 0) return;
+    const char* words = nullptr;
+    if (void* const explain = dlsym(library, "cuGetErrorString")) {
+      reinterpret_cast<int (*)(int, const char**)>(explain)(result, &words);
+    }
+    throw Failure(Code::kNoDevice, "no GPU: ", words != nullptr ? words : "the driver is unusable",
+                  "; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --backend host");
+  };
+  int count = 0;
+  call("cuInit", 0U);
+  call("cuDeviceGetCount", &count);
+  if (count == 0) throw Failure(Code::kNoDevice, "no GPU is visible; check CUDA_VISIBLE_DEVICES");
+  std::vector<std::string> uuids;
+  for (int gpu = 0; gpu < count; ++gpu) {
+    std::array<char, 16> uuid{};
+    call("cuDeviceGetUuid_v2", uuid.data(), gpu);
+    uuids.push_back(ipc::format_uuid(uuid));
+  }
+  return uuids;
+}
+
+}  // namespace
+
+const std::vector<std::string>& visible_gpus() {
+  // Kept, as the driver refuses a forked child. Never destroyed, for calls made during exit.
+  static const auto& gpus = *new std::vector<std::string>(ask_driver());
+  return gpus;
+}
+
+}  // namespace ctxbroker::core

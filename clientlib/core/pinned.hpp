@@ -1,0 +1,39 @@
+#pragma once
+
+#include <mutex>
+
+#include "clientlib/core/channel.hpp"
+#include "ipc/free_list.hpp"
+#include "ipc/range_map.hpp"
+#include "ipc/segment.hpp"
+
+namespace ctxbroker::core {
+
+/// Host memory that the broker has mapped at the same address, and pinned. Pinning is slow and
+/// stalls other clients, so blocks are carved from segments, and small segments are kept.
+/// Thread-safe.
+class PinnedPool {
+ public:
+  explicit PinnedPool(Channel& channel) : channel_(channel) {}
+
+  [[nodiscard]] Address allocate(std::uint64_t size);
+  /// No queued work may still use the block.
+  void free(Address address, std::uint64_t size);
+
+  [[nodiscard]] bool contains(Address address, std::uint64_t size);
+
+ private:
+  struct Segment {
+    std::uint64_t size;
+    ipc::Segment mapping;
+  };
+
+  [[nodiscard]] Segment create_segment(std::uint64_t size);
+
+  Channel& channel_;
+  std::mutex mutex_;
+  ipc::RangeMap<Segment> segments_;
+  ipc::FreeList free_;
+};
+
+}  // namespace ctxbroker::core

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "clientlib/core/session.hpp"
+
+namespace ctxbroker::core {
+
+/// Thread-safe.
+class Stream {
+ public:
+  explicit Stream(SessionRef session, int priority = 0)
+      : session_(std::move(session)), counter_(session_->progress.open(priority)) {}
+  Stream(const Stream&) = delete;
+  ~Stream() {
+    session_->channel.quietly([&] { session_->progress.close(counter_); });
+  }
+
+  [[nodiscard]] Session& session() const { return *session_; }
+  /// The end of the work submitted so far.
+  [[nodiscard]] Point end() const { return counter_.end(); }
+
+  /// Waits while the stream has a full window of unfinished commands.
+  void make_room() {
+    const auto [slot, position] = end();
+    if (position < ipc::kStreamWindow) return;
+    if (session_->progress.known_reached({slot, position - ipc::kStreamWindow + 1})) return;
+    session_->progress.wait({slot, position - ipc::kStreamWindow * 3 / 4});
+  }
+
+  /// Sends `command` for this stream, with no regard to the window.
+  template <class Command>
+  Point push(const Channel::Lock& lock, Command command, Bytes tail = {}) {
+    command.stream = counter_.slot;
+    session_->channel.push(lock, command, tail);
+    counter_.submitted.store(end().position + 1, std::memory_order_relaxed);
+    return end();
+  }
+
+  template <class Command>
+  Point submit(const Command& command, Bytes tail = {}) {
+    make_room();
+    return push(session_->channel.lock(), command, tail);
+  }
+
+  [[nodiscard]] bool done() const { return session_->progress.reached(end()); }
+  void synchronize() const { session_->progress.wait(end()); }
+
+ private:
+  SessionRef session_;
+  Progress::Counter& counter_;
+};
+
+}  // namespace ctxbroker::core

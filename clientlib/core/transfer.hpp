@@ -1,0 +1,22 @@
+// Copies and fills. Each checks its addresses first, and throws kInvalidValue.
+#pragma once
+
+#include <span>
+
+#include "clientlib/core/stream.hpp"
+
+namespace ctxbroker::core {
+
+/// Both ends are device or pinned memory.
+void copy(Stream& stream, Address to, Address from, std::uint64_t size);
+
+/// Unless `from` is pinned, it has been read on return.
+void upload(Stream& stream, Address to, Bytes from);
+
+/// Unless `to` is pinned, it has been written on return.
+void download(Stream& stream, std::span<std::byte> to, Address from);
+
+/// Repeats the low `width` bytes of `value` over `size` bytes.
+void fill(Stream& stream, Address to, std::uint64_t size, std::uint64_t value, std::uint64_t width);
+
+}  // namespace ctxbroker::core
