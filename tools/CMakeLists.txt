@@ -1,0 +1,3 @@
+foreach(folder common train)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,3 @@
+add_library(tools_common STATIC broker_probe.cpp numbers.cpp printable.cpp procfs.cpp run_tool.cpp
+                                worker_group.cpp)
+target_link_libraries(tools_common PUBLIC ctxbroker::client)

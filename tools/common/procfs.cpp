@@ -1,0 +1,26 @@
+#include "tools/common/procfs.hpp"
+
+#include <fstream>
+#include <stdexcept>
+#include <string>
+
+namespace ctxbroker::tools {
+
+bool driver_loaded() {
+  std::ifstream maps("/proc/self/maps");
+  if (!maps) throw std::runtime_error("cannot read /proc/self/maps; mount /proc");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("/libcuda.so") != std::string::npos) return true;
+  }
+  return false;
+}
+
+bool running(pid_t pid) {
+  std::ifstream status("/proc/" + std::to_string(pid) + "/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("State:")) return line.find("zombie") == std::string::npos;
+  }
+  return false;
+}
+
+}  // namespace ctxbroker::tools
