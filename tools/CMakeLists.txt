@@ -1,3 +1,3 @@
-foreach(folder common train)
+foreach(folder common train bench)
   add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,8 @@
+#include <ctxbroker/kernel.hpp>
+
+/// values[i] = i. One thread for each value.
+extern "C" __global__ void count_up(unsigned* values, unsigned count) {
+  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) values[i] = i;
+}
+CTXBROKER_HOST_KERNEL(count_up);

@@ -1,0 +1,53 @@
+// The benchmark of each collective beside a device copy.
+#pragma once
+
+#include <cstddef>
+#include <ctxbroker/session.hpp>
+#include <string>
+#include <vector>
+
+#include "tools/common/numbers.hpp"
+
+namespace ctxbroker::bench {
+
+struct CollectivesOptions {
+  static constexpr std::size_t kMaxBytes = 16 * tools::kGiB;
+
+  int ranks = 4;
+  std::vector<std::size_t> sizes = {4 * tools::kKiB, 25 * tools::kMiB};
+  int repeats = 7;
+  int iterations = 0;  ///< Operations in one repeat. 0 chooses by size and backend.
+  SessionOptions session;
+};
+
+/// Microseconds for one operation, over the repeats.
+struct Timing {
+  double median = 0;
+  double min = 0;
+  double max = 0;
+};
+
+struct CollectiveResult {
+  std::string operation;
+  std::size_t bytes = 0;
+  std::size_t copy_bytes = 0;
+  int iterations = 0;
+  Timing time;
+  Timing copy_time;
+  bool correct = false;
+
+  [[nodiscard]] double ratio() const { return time.median / copy_time.median; }
+};
+
+struct CollectivesResult {
+  DeviceInfo device;
+  int ranks = 0;
+  int repeats = 0;
+  std::vector<CollectiveResult> results;
+};
+
+/// Forks the ranks, so it needs and throws what tools::WorkerGroup does. Throws
+/// std::invalid_argument for a size that is too large, or has no element for each rank.
+[[nodiscard]] CollectivesResult measure_collectives(const CollectivesOptions& options);
+
+}  // namespace ctxbroker::bench
