@@ -8,7 +8,7 @@
 
 namespace ctxbroker::ipc {
 
-/// Raise this with any change to handshake.hpp, control.hpp, ring.hpp or protocol.hpp.
+/// Raise this with any change to the handshake, the shared memory or a command.
 inline constexpr std::uint32_t kProtocolVersion = 1;
 
 inline constexpr std::size_t kMaxSessions = 4096;

@@ -104,6 +104,8 @@ class Streams::Stream : public DriverStream {
     launch_own(kernels::plan_for_gpu(collective, owner_.multiprocessors_));
   }
 
+  [[nodiscard]] CUstream handle() const { return handle_; }
+
  private:
   void launch_own(kernels::GpuLaunch plan) {
     std::size_t size = plan.parameters.size();
@@ -129,6 +131,10 @@ Streams::Streams(unsigned multiprocessors)
 
 std::unique_ptr<DriverStream> Streams::create(int priority) {
   return std::make_unique<Stream>(*this, priority);
+}
+
+CUstream Streams::native_handle(DriverStream& stream) {
+  return static_cast<Stream&>(stream).handle();
 }
 
 bool Streams::idle() const {

@@ -23,6 +23,9 @@ class Streams {
   [[nodiscard]] std::unique_ptr<DriverStream> create(int priority);
   [[nodiscard]] bool idle() const;
 
+  /// For libraries that issue work themselves. `stream` must come from create().
+  [[nodiscard]] static CUstream native_handle(DriverStream& stream);
+
  private:
   class Event;
   class Stream;

@@ -85,9 +85,9 @@ class Stream : public DriverStream {
     push([collective] { kernels::run_on_host(collective); });
   }
 
- private:
   void push(std::function<void()> task) { last_ = queue_.push(std::move(task)); }
 
+ private:
   Queue& queue_;
   std::uint64_t last_ = 0;
 };
@@ -95,5 +95,9 @@ class Stream : public DriverStream {
 }  // namespace
 
 std::unique_ptr<DriverStream> make_stream(Queue& queue) { return std::make_unique<Stream>(queue); }
+
+void enqueue(DriverStream& stream, std::function<void()> task) {
+  static_cast<Stream&>(stream).push(std::move(task));
+}
 
 }  // namespace ctxbroker::broker::host

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "ipc/bytes.hpp"
+#include "ipc/token.hpp"
+
+namespace ctxbroker::ipc {
+
+using Address = std::uint64_t;
+/// Minted by the client, never reused, and meaningless outside its session.
+using Id = std::uint64_t;
+/// An index into Control::streams. Positions go on counting when a slot is reused.
+using Slot = std::uint32_t;
+/// The reply of a call that has nothing to say.
+struct Done {};
+
+/// For each kind of object that a session holds.
+inline constexpr std::size_t kMaxObjects = 1 << 20;
+/// A client waits before it has more unfinished commands on one stream.
+inline constexpr std::uint64_t kStreamWindow = 1024;
+/// The most data that travels in one record.
+inline constexpr std::size_t kMaxInlineBytes = 64 << 10;
+
+}  // namespace ctxbroker::ipc

@@ -1,0 +1,51 @@
+// Streams and events.
+#pragma once
+
+#include "ipc/commands/common.hpp"
+
+namespace ctxbroker::ipc {
+
+struct StreamOpen {
+  Slot slot;
+  std::int32_t priority;
+};
+struct StreamClose {
+  Slot stream;
+};
+/// Asks the broker to publish this position as soon as it completes.
+struct Watch {
+  std::uint64_t position;
+  Slot slot;
+};
+/// Publishes what has completed by now. Fails with the cause if `position` is stalled.
+struct Poll {
+  std::uint64_t position;
+  Slot slot;
+  using Reply = Done;
+};
+
+// Events. One exists from its first use.
+
+struct EventRecord {
+  Id event;
+  Slot stream;
+  std::uint32_t timing;
+};
+struct EventWait {
+  Id event;
+  Slot stream;
+};
+struct EventElapsed {
+  Id start, end;
+  using Reply = float;
+};
+struct EventDestroy {
+  Id event;
+};
+
+#define CTXBROKER_STREAMS_COMMANDS(ROW)                                                   \
+  ROW(StreamOpen)                                                                         \
+  ROW(StreamClose) ROW(Watch) ROW(Poll) ROW(EventRecord) ROW(EventWait) ROW(EventElapsed) \
+      ROW(EventDestroy)
+
+}  // namespace ctxbroker::ipc
