@@ -7,7 +7,7 @@
 include_guard(GLOBAL)
 cmake_policy(VERSION 3.22)
 
-# Sets `root` and `version` for this nvcc, and `problem` if it cannot build ctxbroker's kernels.
+# Sets `root` and `version` for this nvcc, and `problem` if it cannot build ctxbroker.
 function(_ctxbroker_inspect_nvcc nvcc)
   execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE banner ERROR_QUIET)
   if(NOT banner MATCHES "release ([0-9]+\\.[0-9]+)")
@@ -20,7 +20,7 @@ function(_ctxbroker_inspect_nvcc nvcc)
   execute_process(COMMAND ${nvcc} -std=c++20 -E -x cu /dev/null
                   RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE errors)
   set(problem "")
-  if(version VERSION_LESS 12.4)
+  if(version VERSION_LESS 13.0)  # The drop-in libcuda is built from its cuda.h.
     set(problem "is version ${version}")
   elseif(NOT EXISTS ${root}/include/cuda.h)
     set(problem "has no ${root}/include/cuda.h")
@@ -40,8 +40,10 @@ function(_ctxbroker_find_cuda)
   list(REMOVE_ITEM candidates /bin)
   list(APPEND candidates ${path} /usr/local/cuda/bin ${wheels}/cuda/bin)
   list(TRANSFORM candidates APPEND /nvcc)
-  # A toolkit that an earlier run chose may have been removed since.
-  if(CTXBROKER_NVCC AND (EXISTS "${CTXBROKER_NVCC}" OR NOT CTXBROKER_NVCC STREQUAL _CTXBROKER_NVCC))
+  # The user's choice is final. That of an earlier run may have been removed, or be too old by now.
+  if(CTXBROKER_NVCC AND CTXBROKER_NVCC STREQUAL _CTXBROKER_NVCC)
+    list(PREPEND candidates ${CTXBROKER_NVCC})
+  elseif(CTXBROKER_NVCC)
     set(candidates ${CTXBROKER_NVCC})
   endif()
   list(REMOVE_DUPLICATES candidates)
@@ -72,7 +74,7 @@ function(_ctxbroker_find_cuda)
     return()
   endforeach()
   if(NOT CMAKE_SCRIPT_MODE_FILE)
-    message(FATAL_ERROR "There is no working nvcc 12.4 or later. Run tools/install-deps, install "
+    message(FATAL_ERROR "There is no working nvcc 13.0 or later. Run tools/install-deps, install "
                         "the CUDA Toolkit, or set CTXBROKER_NVCC to its full path.${refused}")
   endif()
 endfunction()
