@@ -1,3 +1,3 @@
-foreach(folder common train bench)
+foreach(folder common cli train bench)
   add_subdirectory(${folder})
 endforeach()

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <ctxbroker/error.hpp>
 #include <ctxbroker/session.hpp>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -22,11 +23,10 @@ CLI::Option* add_number(CLI::App& app, const std::string& name, Number& value, s
   return app.add_option_function<std::string>(name, store, help)->type_name("N");
 }
 
-/// Adds --backend, --gpu, --json and --version.
-inline void add_common_options(CLI::App& app, SessionOptions& session, bool& json) {
-  const auto store_backend = [&session](const std::string& name) {
+inline void add_backend_option(CLI::App& app, std::optional<Backend>& backend) {
+  const auto store_backend = [&backend](const std::string& name) {
     try {
-      session.backend = parse_backend(name);
+      backend = parse_backend(name);
     } catch (const Error&) {
       throw std::invalid_argument("--backend takes cuda or host, not '" + name + "'");
     }
@@ -34,6 +34,11 @@ inline void add_common_options(CLI::App& app, SessionOptions& session, bool& jso
   app.add_option_function<std::string>("--backend", store_backend,
                                        "host needs no GPU (default: $CTXBROKER_BACKEND, else cuda)")
       ->type_name("cuda|host");
+}
+
+/// Adds --backend, --gpu, --json and --version.
+inline void add_common_options(CLI::App& app, SessionOptions& session, bool& json) {
+  add_backend_option(app, session.backend);
   app.add_option("--gpu", session.gpu, "The GPU to use (default: 0)")->type_name("INDEX|UUID");
   app.add_flag("--json", json, "Print one JSON object and nothing else");
   const CLI::App& tool = app.get_parent() == nullptr ? app : *app.get_parent();

@@ -1,0 +1,8 @@
+add_library(tools_cli STATIC child.cpp first_broker.cpp job.cpp launch.cpp process_facts.cpp
+                             settings.cpp settings_text.cpp watcher.cpp)
+target_link_libraries(tools_cli PUBLIC tools_common PRIVATE json)
+
+# The project has the name "ctxbroker" too, and so has the client library's file.
+add_executable(ctxbroker_cli main.cpp)
+set_target_properties(ctxbroker_cli PROPERTIES OUTPUT_NAME ctxbroker)
+target_link_libraries(ctxbroker_cli PRIVATE tools_cli cli11)

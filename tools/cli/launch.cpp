@@ -1,0 +1,44 @@
+#include "tools/cli/launch.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <system_error>
+
+#include "tools/cli/first_broker.hpp"
+#include "tools/cli/job.hpp"
+#include "tools/common/printable.hpp"
+
+namespace ctxbroker::cli {
+namespace {
+
+void set(const Variable& variable) {
+  if (setenv(variable.name.c_str(), variable.value.c_str(), 1) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot set " + variable.name);
+  }
+}
+
+}  // namespace
+
+void launch(const Settings& settings, std::vector<std::string> command,
+            std::string_view context_file) {
+  start_first_broker(settings);
+  const Job job;
+  start_watcher(job, settings.drop_ins, context_file);
+  for (const Variable& variable : settings.variables) set(variable);
+  set({kJobVariable, job.id()});
+
+  std::vector<char*> words(command.size() + 1);
+  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+  execvp(words[0], words.data());
+  const int error = errno;
+  std::fprintf(stderr, "ctxbroker: cannot run '%s': %s\n", tools::printable(command[0]).c_str(),
+               std::strerror(error));
+  _exit(error == ENOENT ? kNotFound : kCannotRun);
+}
+
+}  // namespace ctxbroker::cli

@@ -1,0 +1,128 @@
+#include "tools/cli/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstdlib>
+#include <ctxbroker/error.hpp>
+#include <stdexcept>
+#include <string_view>
+
+namespace ctxbroker::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Entries = std::vector<std::string>;
+
+/// Programs find their own copies of these by RPATH, which wins over LD_LIBRARY_PATH.
+constexpr std::array<std::string_view, 1> kPreloads{"libnccl.so.2"};
+
+std::string inherited(const char* name, const char* fallback = "") {
+  const char* const value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+/// Keeps empty entries, which mean the working directory in LD_LIBRARY_PATH.
+Entries split(std::string_view list, std::string_view separators) {
+  Entries entries;
+  if (list.empty()) return entries;
+  for (;;) {
+    const std::size_t end = list.find_first_of(separators);
+    entries.emplace_back(list.substr(0, end));
+    if (end == std::string_view::npos) return entries;
+    list.remove_prefix(end + 1);
+  }
+}
+
+std::string join(const Entries& entries) {
+  std::string list;
+  for (const std::string& entry : entries) list += (&entry == entries.data() ? "" : ":") + entry;
+  return list;
+}
+
+Backend choose_backend(const Choices& choices) {
+  if (choices.backend) return *choices.backend;
+  const std::string name = inherited("CTXBROKER_BACKEND", "cuda");
+  try {
+    return parse_backend(name);
+  } catch (const Error&) {
+    throw std::invalid_argument("CTXBROKER_BACKEND takes cuda or host, not '" + name + "'");
+  }
+}
+
+/// A Session would check the name too, but `env` opens none.
+std::string choose_broker(const Choices& choices) {
+  std::string name = choices.broker.value_or(inherited("CTXBROKER_NAME", "default"));
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
+  if (name.empty() || name.size() > 32 || !std::ranges::all_of(name, allowed)) {
+    throw std::invalid_argument(std::string(choices.broker ? "--broker" : "CTXBROKER_NAME") +
+                                " takes 1 to 32 letters, digits, '-' and '_', not '" + name + "'");
+  }
+  return name;
+}
+
+void check_drop_ins(const fs::path& folder) {
+  if (std::error_code ignored; !exists(folder / "libcuda.so.1", ignored)) {
+    throw std::runtime_error((folder / "libcuda.so.1").string() +
+                             " is missing; keep bin/ and lib/ together, or build ctxbroker again");
+  }
+  // The loader has no way to escape its separators and its variables.
+  for (const char* special : {":", ";", "${", "$ORIGIN", "$LIB", "$PLATFORM"}) {
+    if (folder.native().find(special) != std::string::npos) {
+      throw std::runtime_error("LD_LIBRARY_PATH cannot hold " + folder.string() +
+                               "; move ctxbroker to a path without '" + special + "'");
+    }
+  }
+}
+
+std::string library_path(const fs::path& drop_ins) {
+  Entries entries = split(inherited("LD_LIBRARY_PATH"), ":;");
+  std::erase(entries, drop_ins.string());
+  entries.insert(entries.begin(), drop_ins);
+  return join(entries);
+}
+
+/// Nothing if there is no library to add.
+std::optional<std::string> preloads(const fs::path& drop_ins) {
+  Entries entries = split(inherited("LD_PRELOAD"), ": ");
+  std::erase(entries, "");
+  // A space splits an entry, so there the loader must search. A whole path is better, as it holds
+  // for a child that changes LD_LIBRARY_PATH.
+  const bool search = drop_ins.native().find(' ') != std::string::npos;
+  bool added = false;
+  for (const std::string_view name : kPreloads) {
+    if (!exists(drop_ins / name)) continue;
+    std::erase_if(entries, [&](const fs::path& entry) { return entry.filename() == name; });
+    // Last, because a preloaded sanitizer insists on being first.
+    entries.push_back(search ? fs::path(name) : drop_ins / name);
+    added = true;
+  }
+  return added ? std::optional(join(entries)) : std::nullopt;
+}
+
+}  // namespace
+
+fs::path installed_drop_ins() {
+  std::error_code error;
+  const fs::path program = fs::read_symlink("/proc/self/exe", error);
+  if (error) throw std::runtime_error("cannot read /proc/self/exe; mount /proc");
+  return program.parent_path().parent_path() / "lib/ctxbroker";
+}
+
+Settings settle(const Choices& choices, const fs::path& drop_ins) {
+  Settings settings{choose_backend(choices), choose_broker(choices), drop_ins};
+  check_drop_ins(drop_ins);
+
+  std::vector<Variable>& variables = settings.variables;
+  variables.push_back({"LD_LIBRARY_PATH", library_path(drop_ins)});
+  if (const auto list = preloads(drop_ins)) variables.push_back({"LD_PRELOAD", *list});
+  variables.push_back({"CTXBROKER_BACKEND", std::string(name_of(settings.backend))});
+  variables.push_back({"CTXBROKER_NAME", settings.broker});
+  // Absolute, so that a child in another working directory meets the same broker.
+  if (const std::string folder = inherited("CTXBROKER_DIR"); !folder.empty()) {
+    variables.push_back({"CTXBROKER_DIR", fs::absolute(folder)});
+  }
+  return settings;
+}
+
+}  // namespace ctxbroker::cli

@@ -1,0 +1,38 @@
+// The environment that sends a program's CUDA calls to a broker.
+#pragma once
+
+#include <ctxbroker/session.hpp>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ctxbroker::cli {
+
+/// The flags that `run` and `env` share. An unset one follows the environment.
+struct Choices {
+  std::optional<Backend> backend;
+  std::optional<std::string> broker;
+};
+
+struct Variable {
+  std::string name;
+  std::string value;
+};
+
+struct Settings {
+  Backend backend = Backend::kCuda;
+  std::string broker;
+  std::filesystem::path drop_ins;  ///< The folder of the drop-in libraries.
+  /// To set on top of this process's environment. Settling again under them gives the same values.
+  std::vector<Variable> variables;
+};
+
+/// lib/ctxbroker/, beside the folder of this program.
+[[nodiscard]] std::filesystem::path installed_drop_ins();
+
+/// Combines `choices` with this process's environment. Throws std::invalid_argument for a bad
+/// choice, and std::runtime_error if the dynamic loader would find no drop-in in `drop_ins`.
+[[nodiscard]] Settings settle(const Choices& choices, const std::filesystem::path& drop_ins);
+
+}  // namespace ctxbroker::cli
