@@ -1,0 +1,1 @@
+"""Starts the programs and judges them. It never touches CUDA itself."""

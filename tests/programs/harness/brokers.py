@@ -1,0 +1,52 @@
+"""The brokers of one run, which live in a socket folder of their own."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import time
+
+SHARED = "shared"
+
+
+def holder(lock):
+    """The pid of the broker that holds this lock. The pid in a free lock is stale."""
+    with lock.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(file.read() or 0) or None
+    return None
+
+
+class Brokers:
+    def __init__(self, folder, report):
+        folder.mkdir(mode=0o700)
+        self.folder = folder
+        self.report = report
+
+    def running(self, name="*"):
+        return [pid for lock in self.folder.glob(f"*.{name}.lock") if (pid := holder(lock))]
+
+    def shared_deaths(self):
+        """How often the shared broker has ended. A fault is logged before its lock is free."""
+        logs = "".join(log.read_text(errors="replace") for log in self.logs(SHARED))
+        ended = logs.count("ready: pid") - len(self.running(SHARED))
+        return max(ended, logs.count("clients faulted"))
+
+    def logs(self, name="*"):
+        return sorted(self.folder.glob(f"*.{name}.log"))
+
+    def stop(self, name="*"):
+        for number in signal.SIGTERM, signal.SIGKILL:
+            for pid in self.running(name):
+                if number == signal.SIGKILL:
+                    self.report.verdict("broker", f"pid {pid} ignored SIGTERM")
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            deadline = time.monotonic() + 15
+            while self.running(name) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        for log in self.logs(name):
+            self.report.log(f"broker {log.name}", log.read_text(errors="replace"))
+            log.unlink()
