@@ -9,13 +9,14 @@ namespace {
 
 using ipc::text;
 
-const char* verb(Communicator::Parting parting) {
-  using enum Communicator::Parting;
+const char* verb(Parting parting) {
+  using enum Parting;
   return parting == kDeath ? " died" : parting == kAbort ? " aborted" : " left";
 }
 
-bool involves(const Meeting& meeting, std::uint32_t rank) {
-  return std::ranges::find(meeting.parts, rank, &Meeting::Part::rank) != meeting.parts.end();
+std::uint64_t count_for(const std::map<std::uint32_t, std::uint64_t>& counts, std::uint32_t peer) {
+  const auto found = counts.find(peer);
+  return found == counts.end() ? 0 : found->second;
 }
 
 }  // namespace
@@ -23,7 +24,7 @@ bool involves(const Meeting& meeting, std::uint32_t rank) {
 /// A rank's duty to arrive at one meeting.
 class Communicator::Ticket {
  public:
-  Ticket(std::shared_ptr<Communicator> owner, Key key, std::uint32_t rank, std::uint32_t index)
+  Ticket(std::shared_ptr<Communicator> owner, MeetingKey key, std::uint32_t rank, std::size_t index)
       : owner_(std::move(owner)), key_(key), rank_(rank), index_(index) {}
   Ticket(const Ticket&) = delete;
   ~Ticket() {
@@ -37,107 +38,177 @@ class Communicator::Ticket {
 
  private:
   std::shared_ptr<Communicator> owner_;
-  Key key_;
-  std::uint32_t rank_, index_;
+  MeetingKey key_;
+  std::uint32_t rank_;
+  std::size_t index_;
 };
+
+void Communicator::attach(std::unique_ptr<Peers> peers) {
+  const std::lock_guard lock(mutex_);
+  peers_ = std::move(peers);
+}
+
+std::optional<Failure> Communicator::objection_to(std::uint32_t rank,
+                                                  std::uint32_t claimed_size) const {
+  if (claimed_size != size()) return sizes_differ(rank, claimed_size, size());
+  if (seats_.at(rank).mailbox || phase_ != Phase::kJoining) return joined_twice(rank);
+  if (here_.size() < ipc::kMaxRanks) return std::nullopt;
+  return Failure(Code::kLimit, "one broker takes ", ipc::kMaxRanks,
+                 " ranks of a communicator; spread them over more brokers");
+}
 
 void Communicator::join(std::uint32_t rank, std::uint32_t claimed_size,
                         std::shared_ptr<Mailbox> mailbox) {
   const std::lock_guard lock(mutex_);
   if (joining_failure_) throw Failure(*joining_failure_);
-  if (claimed_size != size() || seats_.at(rank).mailbox) {
-    const Failure failure =
-        claimed_size != size()
-            ? Failure(Code::kMismatch, "rank ", rank, " gives the communicator's size as ",
-                      claimed_size, ", but an earlier rank gave ", size())
-            : Failure(
-                  Code::kMismatch, "rank ", rank,
-                  " joined twice; give each rank its own number, and each communicator a new id");
-    if (joined_ < size()) fail_joining(failure);
-    throw Failure(failure);
+  if (const std::optional<Failure> objection = objection_to(rank, claimed_size)) {
+    if (phase_ == Phase::kJoining) fail_joining(*objection);
+    throw Failure(*objection);
   }
   seats_[rank].mailbox = std::move(mailbox);
-  if (++joined_ < size()) return;
-  for (const Seat& seat : seats_) seat.mailbox->announce();
+  seats_[rank].enrolled = true;
+  here_.insert(std::ranges::lower_bound(here_, rank), rank);
+  if (here_.size() == size()) {
+    phase_ = Phase::kComplete;
+    peers_.reset();
+    announce();
+  } else if (peers_) {
+    peers_->enroll(rank);
+  }
+}
+
+void Communicator::announce() {
+  for (const std::uint32_t rank : here_) seats_[rank].mailbox->announce();
 }
 
 void Communicator::fail_joining(const Failure& failure) {
-  if (!joining_failure_) joining_failure_ = std::make_shared<Failure>(failure);
-  for (const Seat& seat : seats_) {
-    if (seat.mailbox) seat.mailbox->announce();
-  }
+  if (joining_failure_) return;
+  joining_failure_ = std::make_shared<Failure>(failure);
+  if (peers_) peers_->give_up(joining_failure_);
+  announce();
 }
 
 std::string Communicator::missing_ranks() const {
-  constexpr std::size_t kNamed = 16;
-  const std::size_t count = size() - joined_;
-  std::string names;
-  for (std::size_t rank = 0, named = 0; rank < size() && named < kNamed; ++rank) {
-    if (!seats_[rank].mailbox) names += text(named++ > 0 ? ", " : "", rank);
-  }
-  if (count > kNamed) names += text(" and ", count - kNamed, " more");
-  return count == 0 ? "" : text(count == 1 ? "rank " : "ranks ", names);
+  std::vector<bool> missing(size());
+  for (std::uint32_t rank = 0; rank < size(); ++rank) missing[rank] = !seats_[rank].enrolled;
+  return ipc::name_ranks(missing);
 }
 
-std::string Communicator::missing(std::uint32_t rank) {
+Communicator::Status Communicator::status(std::uint32_t rank) {
   const std::lock_guard lock(mutex_);
   if (joining_failure_) throw Failure(*joining_failure_);
   if (seats_[rank].error) throw Failure(*seats_[rank].error);
-  return missing_ranks();
+  return {phase_ == Phase::kComplete, phase_ == Phase::kJoining ? missing_ranks() : ""};
 }
 
-Meeting& Communicator::meeting_for(const Key& key) {
+ipc::Endpoint Communicator::locate(std::uint32_t rank) {
+  const std::lock_guard lock(mutex_);
+  if (rank >= size()) throw Failure(Code::kInvalidValue, "there is no rank ", rank);
+  return seats_[rank].broker;
+}
+
+void Communicator::note_enrolled(const std::vector<bool>& enrolled) {
+  const std::lock_guard lock(mutex_);
+  for (std::uint32_t rank = 0; rank < size(); ++rank) seats_[rank].enrolled |= enrolled[rank];
+}
+
+void Communicator::spread(const std::vector<ipc::Endpoint>& brokers,
+                          const std::vector<std::uint32_t>& here) {
+  const std::lock_guard lock(mutex_);
+  if (joining_failure_) throw Failure(*joining_failure_);
+  for (const std::uint32_t rank : here_) {
+    if (!std::ranges::binary_search(here, rank)) throw joined_twice(rank);
+  }
+  if (here != here_) throw Failure(Code::kProtocol, "the rendezvous gave this broker other ranks");
+  for (std::uint32_t rank = 0; rank < size(); ++rank) seats_[rank].broker = brokers[rank];
+  phase_ = Phase::kConnecting;
+}
+
+void Communicator::conclude_joining(const FailureRef& failure) {
+  const std::lock_guard lock(mutex_);
+  if (phase_ == Phase::kComplete || joining_failure_) return;
+  joining_failure_ = failure;
+  if (!failure) phase_ = Phase::kComplete;
+  announce();
+}
+
+bool Communicator::crosses(const MeetingKey& key) const {
+  if (key.is_collective()) return here_.size() < size();
+  return !seats_[key.source].mailbox || !seats_[key.destination].mailbox;
+}
+
+bool Communicator::has_posted(const MeetingKey& key, std::uint32_t rank) const {
+  const Tally& tally = seats_[rank].tally;
+  if (key.is_collective()) return tally.collectives >= key.sequence;
+  return (rank != key.source || count_for(tally.sends, key.destination) >= key.sequence) &&
+         (rank != key.destination || count_for(tally.receives, key.source) >= key.sequence);
+}
+
+Meeting& Communicator::meeting_for(const MeetingKey& key) {
   Meeting& meeting = meetings_[key];
   if (!meeting.parts.empty()) return meeting;
-  if (key.source != Key::kAll) {
-    meeting.parts = {{key.source}, {key.destination}};
-  } else {
-    meeting.parts.resize(size());
-    for (std::uint32_t rank = 0; rank < size(); ++rank) meeting.parts[rank].rank = rank;
+  if (key.is_collective()) {
+    meeting.parts.reserve(here_.size());
+    for (const std::uint32_t rank : here_) meeting.parts.push_back({rank});
+    return meeting;
+  }
+  for (const std::uint32_t rank : {key.source, key.destination}) {
+    if (seats_[rank].mailbox) meeting.parts.push_back({rank});
   }
   return meeting;
 }
 
 Communicator::Posted Communicator::post(std::uint32_t rank, const ipc::Operation& operation) {
   const std::lock_guard lock(mutex_);
-  if (joined_ < size()) throw Failure(Code::kProtocol, "the communicator is not complete");
+  if (phase_ != Phase::kComplete)
+    throw Failure(Code::kProtocol, "the communicator is not complete");
   Seat& seat = seats_[rank];
+  const auto done = std::make_shared<Mark>();
+  if (seat.parting) {
+    done->issue(nullptr);
+    return {[](Lane& /*lane*/) {}, done};
+  }
   const std::uint32_t peer = operation.peer;
   const bool sends = operation.kind == ipc::OperationKind::kSend;
   const bool receives = operation.kind == ipc::OperationKind::kReceive;
-  const Key key = sends      ? Key{rank, peer, ++seat.sends[peer]}
-                  : receives ? Key{peer, rank, ++seat.receives[peer]}
-                             : Key{Key::kAll, Key::kAll, ++seat.collectives};
-  const std::uint32_t index = sends ? 0 : receives ? 1 : rank;
-
+  const MeetingKey key = sends      ? MeetingKey{rank, peer, ++seat.tally.sends[peer]}
+                         : receives ? MeetingKey{peer, rank, ++seat.tally.receives[peer]}
+                                    : MeetingKey{.sequence = ++seat.tally.collectives};
   Meeting& meeting = meeting_for(key);
+  const std::size_t index =
+      sends      ? 0
+      : receives ? meeting.parts.size() - 1
+                 : static_cast<std::size_t>(std::ranges::lower_bound(here_, rank) - here_.begin());
+
   Meeting::Part& part = meeting.parts[index];
   part.operation = operation;
-  part.done = std::make_shared<Mark>();
+  part.done = done;
   if (meeting.first_posted == nullptr) meeting.first_posted = &part;
   if (const Meeting::Part& first = *meeting.first_posted; meeting.failure) {
     stall(part, meeting.failure);
   } else if (!ipc::agree(first.operation, operation)) {
-    fail(key, meeting, Code::kMismatch,
-         text("rank ", first.rank, " queued ", ipc::describe(first.operation), ", but rank ", rank,
-              " queued ", ipc::describe(operation)));
-  } else if (parted_ > 0) {
-    fail_if_deserted(key, meeting);
+    fail(key, meeting, Code::kMismatch, disagreement(first.rank, first.operation, rank, operation));
+  } else {
+    fail_if_hopeless(key, meeting);
   }
 
   auto ticket = std::make_shared<Ticket>(shared_from_this(), key, rank, index);
-  Posted posted{[ticket](Lane& lane) { ticket->use(lane); }, part.done};
-  if (is_over(meeting)) meetings_.erase(key);
-  return posted;
+  if (is_over(key, meeting)) meetings_.erase(key);
+  return {[ticket](Lane& lane) { ticket->use(lane); }, done};
 }
 
-void Communicator::arrive(const Key& key, std::uint32_t index, Lane& lane) {
+void Communicator::arrive(const MeetingKey& key, std::size_t index, Lane& lane) {
   EventRef arrival = lane.checkpoint();
   std::unique_lock lock(mutex_);
   const auto found = meetings_.find(key);
   if (found == meetings_.end() || found->second.failure) return;
   found->second.parts[index].arrival = std::move(arrival);
   if (++found->second.arrived < found->second.parts.size()) return;
+  if (crosses(key)) {
+    found->second.offered = true;
+    peers_->offer(key, found->second.parts);
+    return;
+  }
 
   // Out of the map, it can no longer be aborted, and every rank's stream stays parked on it.
   auto node = meetings_.extract(found);
@@ -153,91 +224,141 @@ void Communicator::arrive(const Key& key, std::uint32_t index, Lane& lane) {
   }
 }
 
-void Communicator::withdraw(const Key& key, std::uint32_t rank) {
+void Communicator::conclude(const MeetingKey& key, const FailureRef& failure) {
+  const std::lock_guard lock(mutex_);
+  Meeting& meeting = meeting_for(key);
+  if (failure) {
+    stall_all(meeting, failure);
+  } else {
+    for (const Meeting::Part& part : meeting.parts) part.done->issue(nullptr);
+  }
+  if (!failure || is_over(key, meeting)) meetings_.erase(key);
+}
+
+void Communicator::withdraw(const MeetingKey& key, std::uint32_t rank) {
   const std::lock_guard lock(mutex_);
   const auto found = meetings_.find(key);
   if (found == meetings_.end()) return;
   fail(key, found->second, Code::kPeerFailed,
        text("rank ", rank, " ended after an error, before its stream got there"));
-  if (is_over(found->second)) meetings_.erase(found);
+  if (is_over(key, found->second)) meetings_.erase(found);
+}
+
+void Communicator::record_parting(std::uint32_t rank, Parting parting) {
+  parted_.insert(rank);
+  seats_[rank].parting = parting;
+  seats_[rank].parted_at = ipc::Clock::now();
 }
 
 void Communicator::part(std::uint32_t rank, Parting parting) {
   const std::lock_guard lock(mutex_);
   Seat& seat = seats_[rank];
   if (parting == Parting::kLeave && seat.error) parting = Parting::kAbort;
-  if (!seat.parting) ++parted_;
-  seat.parting = parting;
-  seat.parted_at = ipc::Clock::now();
-  if (joined_ < size()) {
+  record_parting(rank, parting);
+  if (phase_ == Phase::kJoining) {
+    const std::string missing = missing_ranks();
     fail_joining(Failure(Code::kPeerFailed, "rank ", rank, verb(parting), " while waiting for ",
-                         missing_ranks(), " to join"));
+                         missing.empty() ? "the others" : missing, " to join"));
+  } else if (peers_) {
+    peers_->part(rank, parting, seat.tally);
   }
-  for (auto& [key, meeting] : meetings_) {
-    fail_if_deserted(key, meeting);
-    if (parting == Parting::kAbort && involves(meeting, rank)) {
+  if (parting == Parting::kAbort) {
+    if (!seat.error) {
+      seat.error = std::make_shared<Failure>(Code::kPeerFailed, "rank ", rank, " has aborted");
+      seat.mailbox->announce();
+    }
+    for (auto& [key, meeting] : meetings_) {
+      fail_if_hopeless(key, meeting);
+      if (!key.involves(rank)) continue;
       fail(key, meeting, Code::kPeerFailed, text("rank ", rank, " aborted it"));
     }
+    for (const MarkRef& mark : seat.stalled) mark->issue(nullptr);
+    seat.stalled.clear();
   }
-  std::erase_if(meetings_, [&](const auto& entry) { return is_over(entry.second); });
-  if (parting != Parting::kAbort) return;
-  for (const MarkRef& mark : seat.stalled) mark->issue(nullptr);
-  seat.stalled.clear();
+  fail_hopeless();
+}
+
+void Communicator::note_parting(std::uint32_t rank, Parting parting, Tally tally) {
+  const std::lock_guard lock(mutex_);
+  record_parting(rank, parting);
+  seats_[rank].tally = std::move(tally);
+  fail_hopeless();
+}
+
+void Communicator::sever(const FailureRef& cause) {
+  const std::lock_guard lock(mutex_);
+  severed_ = cause;
+  fail_hopeless();
 }
 
 bool Communicator::has_pending(std::uint32_t rank) {
   const std::lock_guard lock(mutex_);
   return std::ranges::any_of(meetings_, [&](const auto& entry) {
-    return !entry.second.failure && involves(entry.second, rank);
+    return !entry.second.failure && entry.first.involves(rank);
   });
 }
 
 void Communicator::fail_orphans(ipc::Clock::duration grace) {
   const std::lock_guard lock(mutex_);
   const ipc::Clock::time_point long_ago = ipc::Clock::now() - grace;
-  const auto long_dead = [&](const Meeting::Part& part) {
-    return seats_[part.rank].parting == Parting::kDeath && seats_[part.rank].parted_at <= long_ago;
+  const auto long_dead = [&](const Seat& seat) {
+    return seat.parting == Parting::kDeath && seat.parted_at <= long_ago;
   };
+  const bool all_dead = std::ranges::all_of(seats_, long_dead);
   for (auto& [key, meeting] : meetings_) {
-    if (std::ranges::all_of(meeting.parts, long_dead)) {
+    if (key.is_collective() ? all_dead
+                            : long_dead(seats_[key.source]) && long_dead(seats_[key.destination])) {
       fail(key, meeting, Code::kPeerFailed, "its ranks died while they waited for each other");
     }
   }
 }
 
-void Communicator::fail_if_deserted(const Key& key, Meeting& meeting) {
-  for (const Meeting::Part& part : meeting.parts) {
-    if (const auto parting = seats_[part.rank].parting; parting && !part.done) {
-      fail(key, meeting, Code::kPeerFailed,
-           text("rank ", part.rank, verb(*parting), " without queuing its ",
-                key.source == Key::kAll ? ipc::describe(meeting.first_posted->operation) : "half"));
-      return;
-    }
+void Communicator::fail_if_hopeless(const MeetingKey& key, Meeting& meeting) {
+  if (meeting.failure) return;
+  for (const std::uint32_t rank : parted_) {
+    if (!key.involves(rank) || has_posted(key, rank)) continue;
+    fail(key, meeting, Code::kPeerFailed,
+         text("rank ", rank, verb(seats_[rank].parting.value_or(Parting::kLeave)),
+              " without queuing its ",
+              key.is_collective() ? ipc::describe(meeting.first_posted->operation) : "half"));
+    return;
   }
+  if (severed_ && crosses(key)) fail(key, meeting, severed_->code(), severed_->what());
 }
 
-void Communicator::fail(const Key& key, Meeting& meeting, Code code, const std::string& cause) {
+void Communicator::fail_hopeless() {
+  for (auto& [key, meeting] : meetings_) fail_if_hopeless(key, meeting);
+  std::erase_if(meetings_, [&](const auto& entry) { return is_over(entry.first, entry.second); });
+}
+
+void Communicator::fail(const MeetingKey& key, Meeting& meeting, Code code,
+                        const std::string& cause) {
   if (meeting.failure) return;
-  const std::string name = key.source == Key::kAll ? text("collective ", key.sequence)
-                                                   : text("transfer ", key.sequence, " from rank ",
-                                                          key.source, " to rank ", key.destination);
-  meeting.failure = std::make_shared<Failure>(code, name, " failed: ", cause);
+  const FailureRef failure = key.failure(code, cause);
+  if (peers_ && crosses(key)) peers_->veto(key, failure);
+  if (!meeting.offered) stall_all(meeting, failure);
+}
+
+void Communicator::stall_all(Meeting& meeting, const FailureRef& failure) {
+  if (meeting.failure) return;
+  meeting.failure = failure;
   for (const Meeting::Part& part : meeting.parts) {
-    if (part.done) stall(part, meeting.failure);
+    if (part.done) stall(part, failure);
   }
 }
 
 void Communicator::stall(const Meeting::Part& part, const FailureRef& failure) {
   Seat& seat = seats_[part.rank];
+  if (seat.parting == Parting::kAbort) return part.done->issue(nullptr);
   if (!seat.error) seat.error = failure;
   seat.stalled.push_back(part.done);
   part.done->stall(failure);
   seat.mailbox->announce();
 }
 
-bool Communicator::is_over(const Meeting& meeting) const {
+bool Communicator::is_over(const MeetingKey& key, const Meeting& meeting) const {
   return meeting.failure && std::ranges::all_of(meeting.parts, [&](const Meeting::Part& part) {
-           return part.done || seats_[part.rank].parting;
+           return has_posted(key, part.rank) || seats_[part.rank].parting;
          });
 }
 

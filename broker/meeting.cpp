@@ -8,6 +8,7 @@ namespace ctxbroker::broker {
 namespace {
 
 static_assert(ipc::kMaxRanks == kernels::kMaxRanks);
+static_assert(ipc::kScaledSum == static_cast<std::uint8_t>(kernels::Fold::kScaledSum));
 
 kernels::Collective plan(const std::vector<Meeting::Part>& parts) {
   using enum ipc::OperationKind;
@@ -20,7 +21,8 @@ kernels::Collective plan(const std::vector<Meeting::Part>& parts) {
     collective.fold = static_cast<kernels::Fold>(shared.fold);
     collective.count = shared.count;
   } else {
-    collective.pattern = kernels::Pattern::kGather;
+    const bool scatters = shared.kind == kAllToAll || shared.kind == kScatter;
+    collective.pattern = scatters ? kernels::Pattern::kAllToAll : kernels::Pattern::kGather;
     collective.count = shared.count * ipc::element_size(shared.element);
   }
   for (const Meeting::Part& part : parts) {
@@ -28,13 +30,27 @@ kernels::Collective plan(const std::vector<Meeting::Part>& parts) {
     const ipc::Footprint sides = ipc::check_operation(own, part.rank, ipc::kMaxRanks);
     const bool unchanged =
         own.kind == kBroadcast && own.peer == part.rank && own.input == own.output;
-    if (sides.input_bytes > 0) collective.inputs.push_back({own.input});
+    if (sides.input_bytes > 0)
+      collective.inputs.push_back({own.input, own.scale, sides.scale_bytes > 0});
     if (sides.output_bytes > 0 && !unchanged) collective.outputs.push_back(own.output);
   }
   return collective;
 }
 
 }  // namespace
+
+FailureRef MeetingKey::failure(Code code, const std::string& cause) const {
+  const std::string name = is_collective() ? ipc::text("collective ", sequence)
+                                           : ipc::text("transfer ", sequence, " from rank ", source,
+                                                       " to rank ", destination);
+  return std::make_shared<Failure>(code, name, " failed: ", cause);
+}
+
+std::string disagreement(std::uint32_t first_rank, const ipc::Operation& first,
+                         std::uint32_t second_rank, const ipc::Operation& second) {
+  return ipc::text("rank ", first_rank, " queued ", ipc::describe(first), ", but rank ",
+                   second_rank, " queued ", ipc::describe(second));
+}
 
 EventRef Meeting::issue(Lane& lane) const {
   // After one collective, all ranks often arrive at the next with the same event.

@@ -1,5 +1,7 @@
 #include "ipc/operation.hpp"
 
+#include <tuple>
+
 #include "ipc/address_space.hpp"
 
 namespace ctxbroker::ipc {
@@ -22,8 +24,8 @@ constexpr auto kElements = std::to_array<ElementTraits>({{"int8", 1},
                                                          {"float8_e4m3", 1},
                                                          {"float8_e5m2", 1}});
 
-constexpr auto kFolds =
-    std::to_array<std::string_view>({"sum", "product", "max", "min", "average"});
+constexpr auto kFolds = std::to_array<std::string_view>(
+    {"sum", "product", "max", "min", "average", "pre-multiplied sum"});
 
 /// How many blocks of `count` elements a rank has on one side.
 enum class Blocks { kNone, kOne, kAll };
@@ -44,6 +46,9 @@ constexpr auto kKinds = std::to_array<KindTraits>({
     {"barrier", false, false, kNone, kNone, kNone, kNone},
     {"send", false, false, kOne, kNone, kOne, kNone},
     {"receive", false, false, kNone, kOne, kNone, kOne},
+    {"all-to-all", false, false, kAll, kAll, kAll, kAll},
+    {"gather", false, true, kOne, kAll, kOne, kNone},
+    {"scatter", false, true, kAll, kOne, kNone, kOne},
 });
 
 template <class Table, class Number>
@@ -87,8 +92,12 @@ Footprint check_operation(const Operation& operation, std::uint32_t rank, std::u
     return operation.count * element * (blocks == kAll ? size : 1);
   };
   const bool root = operation.peer == rank;
+  const bool reads_scale =
+      kind.folds && operation.fold == kScaledSum && operation.scale_is_address != 0;
+  if (reads_scale) std::ignore = bytes(kOne, operation.scale);
   return {bytes(root ? kind.root_input : kind.input, operation.input),
-          bytes(root ? kind.root_output : kind.output, operation.output)};
+          bytes(root ? kind.root_output : kind.output, operation.output),
+          reads_scale ? element : 0};
 }
 
 bool agree(const Operation& first, const Operation& second) {
@@ -96,6 +105,17 @@ bool agree(const Operation& first, const Operation& second) {
   return (is_point_to_point(first) || first.kind == second.kind) && first.count == second.count &&
          first.element == second.element && (!kind.folds || first.fold == second.fold) &&
          (!kind.rooted || first.peer == second.peer);
+}
+
+std::string name_ranks(const std::vector<bool>& named) {
+  constexpr std::size_t kListed = 16;
+  std::string names;
+  std::size_t count = 0;
+  for (std::size_t rank = 0; rank < named.size(); ++rank) {
+    if (named[rank] && ++count <= kListed) names += text(count > 1 ? ", " : "", rank);
+  }
+  if (count > kListed) names += text(" and ", count - kListed, " more");
+  return count == 0 ? "" : text(count == 1 ? "rank " : "ranks ", names);
 }
 
 std::string describe(const Operation& operation) {

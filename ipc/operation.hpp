@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ipc/protocol.hpp"
 
@@ -18,7 +19,7 @@ namespace ctxbroker::ipc {
 }
 
 struct Footprint {
-  std::uint64_t input_bytes, output_bytes;
+  std::uint64_t input_bytes, output_bytes, scale_bytes;
 };
 
 /// What `operation` reads and writes on `rank` of `size`. Throws kInvalidValue if it makes no
@@ -28,6 +29,9 @@ struct Footprint {
 
 /// Whether two ranks that post these at the same place in their order mean the same.
 [[nodiscard]] bool agree(const Operation& first, const Operation& second);
+
+/// Such as "ranks 1, 2". Empty if none is set.
+[[nodiscard]] std::string name_ranks(const std::vector<bool>& named);
 
 /// Such as "reduce (sum) of 12 float32 with root 3".
 [[nodiscard]] std::string describe(const Operation& operation);

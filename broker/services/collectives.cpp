@@ -22,9 +22,9 @@ std::shared_ptr<Communicator> CollectiveService::create(const ipc::CommJoin& com
 }
 
 ipc::Done CollectiveService::serve(const ipc::CommJoin& command) {
-  if (command.size == 0 || command.size > ipc::kMaxRanks) {
+  if (command.size == 0 || command.size > ipc::kMaxWorldSize) {
     throw Failure(Code::kInvalidValue, "a communicator cannot have ",
-                  static_cast<std::int32_t>(command.size), " ranks; use 1 to ", ipc::kMaxRanks);
+                  static_cast<std::int32_t>(command.size), " ranks; use 1 to ", ipc::kMaxWorldSize);
   }
   if (command.rank >= command.size) {
     throw Failure(Code::kInvalidValue, "there is no rank ", static_cast<std::int32_t>(command.rank),
@@ -40,16 +40,25 @@ ipc::Done CollectiveService::serve(const ipc::CommJoin& command) {
 
 WithTail<ipc::CommStatus::Reply> CollectiveService::serve(const ipc::CommStatus& command) {
   const Member& member = members_.at(command.comm);
-  const std::string missing = member.communicator->missing(member.rank);
-  WithTail<ipc::CommStatus::Reply> reply{{missing.empty() ? 1U : 0U}};
-  ipc::append(reply.tail, ipc::text_bytes(missing));
+  const Communicator::Status status = member.communicator->status(member.rank);
+  WithTail<ipc::CommStatus::Reply> reply{{status.complete ? 1U : 0U}};
+  ipc::append(reply.tail, ipc::text_bytes(status.missing));
   return reply;
 }
 
+ipc::Endpoint CollectiveService::serve(const ipc::CommLocate& command) {
+  return members_.at(command.comm).communicator->locate(command.rank);
+}
+
+ipc::Done CollectiveService::serve(const ipc::CommAbort& command) {
+  const Member& member = members_.at(command.comm);
+  member.communicator->part(member.rank, Parting::kAbort);
+  return {};
+}
+
 void CollectiveService::serve(const ipc::CommLeave& command) {
-  using enum Communicator::Parting;
   const Member& member = parted_.emplace_back(members_.remove(command.comm));
-  member.communicator->part(member.rank, command.abort != 0 ? kAbort : kLeave);
+  member.communicator->part(member.rank, Parting::kLeave);
   std::erase_if(parted_,
                 [](const Member& old) { return !old.communicator->has_pending(old.rank); });
 }
@@ -69,6 +78,7 @@ void CollectiveService::post_group(const std::vector<ipc::CommPost>& group) {
         ipc::check_operation(post.operation, member.rank, member.communicator->size());
     memory_.check(post.operation.input, footprint.input_bytes);
     memory_.check(post.operation.output, footprint.output_bytes);
+    memory_.check(post.operation.scale, footprint.scale_bytes);
   }
   // All arrive before any waits, so their order within the group cannot deadlock. Whatever has
   // arrived must be waited for even after a failure, as another rank may run it on our memory.
@@ -96,7 +106,7 @@ void CollectiveService::part_from_all() {
   for (auto& [id, member] : members_) parted_.push_back(std::move(member));
   members_.clear();
   for (const Member& member : parted_) {
-    member.communicator->part(member.rank, Communicator::Parting::kDeath);
+    member.communicator->part(member.rank, Parting::kDeath);
   }
 }
 

@@ -13,6 +13,8 @@ class CollectiveService {
 
   ipc::Done serve(const ipc::CommJoin& command);
   WithTail<ipc::CommStatus::Reply> serve(const ipc::CommStatus& command);
+  ipc::Endpoint serve(const ipc::CommLocate& command);
+  ipc::Done serve(const ipc::CommAbort& command);
   void serve(const ipc::CommLeave& command);
   void serve(const ipc::CommPost& command);
 

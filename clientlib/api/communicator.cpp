@@ -70,7 +70,7 @@ CommunicatorId CommunicatorId::parse(std::string_view text) {
       throw Failure(Code::kInvalidValue, "'", ipc::printable(text, 40),
                     "' is not a communicator id; use the text from to_string()");
     }
-    std::ignore = core::token_of(id.bytes);
+    std::ignore = core::unpack_id(id.bytes);
     return id;
   });
 }
@@ -78,9 +78,13 @@ CommunicatorId CommunicatorId::parse(std::string_view text) {
 Communicator::Communicator(const Session& session, const CommunicatorId& id, int rank, int size,
                            std::chrono::milliseconds timeout) {
   guarded([&] {
+    if (size > kMaxRanks) {
+      throw Failure(Code::kInvalidValue, "a communicator cannot have ", size, " ranks; use 1 to ",
+                    kMaxRanks);
+    }
     communicator_ =
         std::make_shared<core::Communicator>(Access::core(session), id.bytes, rank, size);
-    communicator_->wait_for_ranks(timeout);
+    communicator_->wait_for_ranks(timeout, core::deadline_after(timeout));
   });
 }
 
@@ -127,6 +131,35 @@ void Communicator::reduce_scatter(const Tensor& input, const Tensor& output, Red
   enqueue(communicator_, stream, [&] {
     ipc::Operation operation = on(output, Kind::kReduceScatter, op);
     operation.input = checked(input, "input", output, size());
+    return operation;
+  });
+}
+
+void Communicator::all_to_all(const Tensor& input, const Tensor& output, Stream& stream) {
+  enqueue(communicator_, stream, [&] {
+    ipc::Operation operation = on(input, Kind::kAllToAll);
+    operation.output = checked(output, "output", input);
+    if (operation.count % communicator_->size() != 0) {
+      throw Failure(Code::kInvalidValue, operation.count, " elements do not divide among ", size(),
+                    " ranks");
+    }
+    operation.count /= communicator_->size();
+    return operation;
+  });
+}
+
+void Communicator::gather(const Tensor& input, const Tensor& output, int root, Stream& stream) {
+  enqueue(communicator_, stream, [&] {
+    ipc::Operation operation = on(input, Kind::kGather, {}, root);
+    if (root == rank()) operation.output = checked(output, "output", input, size());
+    return operation;
+  });
+}
+
+void Communicator::scatter(const Tensor& input, const Tensor& output, int root, Stream& stream) {
+  enqueue(communicator_, stream, [&] {
+    ipc::Operation operation = on(output, Kind::kScatter, {}, root);
+    if (root == rank()) operation.input = checked(input, "input", output, size());
     return operation;
   });
 }

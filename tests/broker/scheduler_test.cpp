@@ -15,7 +15,6 @@ namespace ctxbroker::broker {
 namespace {
 
 using Kind = ipc::OperationKind;
-using Parting = Communicator::Parting;
 using Tasks = std::bitset<512>;
 
 constexpr std::uint32_t kRanks = 3;
@@ -291,8 +290,8 @@ TEST_F(World, DropsADeadRanksWorkBehindAMismatchAndFailsItsLaterCollectives) {
   clients_[0].scheduler.abandon(nullptr);
   settle();
   EXPECT_TRUE(ran_.none());
-  EXPECT_EQ(test::code_of([&] { std::ignore = communicator_->missing(1); }), Code::kMismatch);
-  EXPECT_EQ(test::code_of([&] { std::ignore = communicator_->missing(2); }), Code::kPeerFailed);
+  EXPECT_EQ(test::code_of([&] { std::ignore = communicator_->status(1); }), Code::kMismatch);
+  EXPECT_EQ(test::code_of([&] { std::ignore = communicator_->status(2); }), Code::kPeerFailed);
 }
 
 TEST_F(World, FreesDeadRanksThatWaitForEachOther) {

@@ -21,7 +21,8 @@ class Communicator;
 enum class ReduceOp : std::uint8_t { kSum, kProd, kMax, kMin, kAvg };
 
 /// Brings the ranks of one communicator together. One process generates it and gives it to the
-/// others, as bytes or as text. Each id serves once.
+/// others, as bytes or as text. Each id serves once. The ranks may use any brokers on any
+/// machines, as long as one of them runs on the machine that generated the id.
 struct CTXBROKER_API CommunicatorId {
   std::array<std::byte, 128> bytes{};
 
@@ -33,10 +34,10 @@ struct CTXBROKER_API CommunicatorId {
 /// One rank of a group that runs collectives. Move-only.
 ///
 /// All ranks must queue the same collectives in the same order. A call queues the operation on
-/// `stream` and returns; the stream goes on when every rank's stream has reached it. Inputs are
-/// combined in rank order, so results repeat bit for bit. 8- and 16-bit floats are combined as
-/// float32 and rounded once. Input and output may be one tensor, or, for all_gather and
-/// reduce_scatter, the small one may be this rank's slice of the large one.
+/// `stream` and returns; the stream goes on when every rank's stream has reached it. Within a
+/// broker, inputs are combined in rank order, so results repeat bit for bit, and 8- and 16-bit
+/// floats are combined as float32 and rounded once. Input and output may be one tensor, or, for
+/// all_gather and reduce_scatter, the small one may be this rank's slice of the large one.
 ///
 /// An operation fails if the ranks disagree on it (kMismatch), or if a rank leaves without queuing
 /// it (kPeerFailed). Then check() and waits on its stream throw, and the stream stays held until
@@ -69,6 +70,12 @@ class CTXBROKER_API Communicator {
   void all_gather(const Tensor& input, const Tensor& output, Stream& stream);
   /// `input` has size() times the elements of `output`.
   void reduce_scatter(const Tensor& input, const Tensor& output, ReduceOp op, Stream& stream);
+  /// Block j of rank i's `input` becomes block i of rank j's `output`. The two may not overlap.
+  void all_to_all(const Tensor& input, const Tensor& output, Stream& stream);
+  /// As all_gather(), but `output` is used on the root alone.
+  void gather(const Tensor& input, const Tensor& output, int root, Stream& stream);
+  /// Rank i gets block i of `input`, which is used on the root alone.
+  void scatter(const Tensor& input, const Tensor& output, int root, Stream& stream);
 
   /// The n-th send to a peer pairs with that peer's n-th receive from this rank. Each holds its
   /// stream until the other is reached, so ranks that both send first need a group().
