@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -47,7 +48,12 @@ class DriverFunction {
  public:
   virtual ~DriverFunction() = default;
 
-  ipc::FunctionLimits limits{};
+  /// Updates `attributes`. A launch may use any amount of shared memory, whatever they say: it may
+  /// have been queued under an earlier setting.
+  virtual void set(std::uint32_t attribute, std::int32_t value) = 0;
+  [[nodiscard]] virtual std::uint64_t occupancy(const ipc::Occupancy& question) = 0;
+
+  ipc::FunctionAttributes attributes{};
   std::vector<ipc::Parameter> parameters;
 };
 
@@ -55,28 +61,68 @@ class DriverFunction {
 class DriverModule {
  public:
   virtual ~DriverModule() = default;
-  /// Both throw kNotFound, and may wait for all running work.
+  [[nodiscard]] virtual std::vector<std::string> function_names() = 0;
+
+  // These throw kNotFound. All but the first may wait for all running work.
+
+  virtual void find_function(const std::string& name) = 0;
   [[nodiscard]] virtual std::unique_ptr<DriverFunction> function(const std::string& name) = 0;
   [[nodiscard]] virtual ipc::Placement global(const std::string& name) = 0;
 };
 
+/// What the compiler has said so far.
+struct JitLog {
+  std::string info, error;
+};
+
+struct ModuleSource {
+  /// An image, then any that were prelinked with it. Each is followed by a NUL.
+  std::vector<std::vector<std::byte>> images;
+  std::vector<ipc::JitOption> options;
+  bool lazy = false;
+};
+
+class DriverLinker {
+ public:
+  virtual ~DriverLinker() = default;
+  virtual void add(std::uint32_t input_type, std::vector<std::byte> input, const std::string& name,
+                   std::span<const ipc::JitOption> options, JitLog& log) = 0;
+  [[nodiscard]] virtual std::vector<std::byte> complete(JitLog& log) = 0;
+};
+
+/// Takes the work that can be part of a graph. None of it is empty.
+class WorkSink {
+ public:
+  virtual ~WorkSink() = default;
+  virtual void launch(DriverFunction& function, const ipc::LaunchShape& shape,
+                      Bytes parameters) = 0;
+  virtual void copy(Address to, Address from, std::uint64_t size) = 0;
+  virtual void copy(const ipc::Box& box) = 0;
+  virtual void fill(const ipc::Fill& fill) = 0;
+};
+
+/// Work that is put together once, and launched as one. Used by one thread.
+class DriverGraph : public WorkSink {
+ public:
+  /// Adds the one piece of work that `give` passes to this graph, or an empty node if it passes
+  /// none.
+  virtual void add_node(std::span<const std::uint32_t> dependencies,
+                        const std::function<void()>& give) = 0;
+  virtual void finish() = 0;
+};
+
 /// Runs work in order, asynchronously. Used by one thread. A call blocks only while the hardware
 /// queue is full. Work that is queued still runs after the stream is destroyed.
-class DriverStream {
+class DriverStream : public WorkSink {
  public:
-  virtual ~DriverStream() = default;
-
   [[nodiscard]] virtual EventRef record(bool timing) = 0;
   virtual void wait(const DriverEvent& event) = 0;
   [[nodiscard]] virtual bool idle() const = 0;
 
-  virtual void launch(DriverFunction& function, const ipc::LaunchShape& shape,
-                      Bytes parameters) = 0;
-  virtual void copy(Address to, Address from, std::uint64_t size) = 0;
   /// `data` may be reused on return.
   virtual void write(Address to, Bytes data) = 0;
-  virtual void fill(const kernels::Fill& fill) = 0;
   virtual void run(const kernels::Collective& collective) = 0;
+  virtual void replay(const DriverGraph& graph) = 0;
 };
 
 /// Device memory with no address yet. It must outlive its mappings.
@@ -123,8 +169,16 @@ class Driver {
 
   /// Lower priorities run first.
   [[nodiscard]] virtual std::unique_ptr<DriverStream> create_stream(int priority) = 0;
-  /// A NUL follows the last byte of `image`. May wait for all running work.
-  [[nodiscard]] virtual std::unique_ptr<DriverModule> load(Bytes image) = 0;
+  [[nodiscard]] virtual std::unique_ptr<DriverGraph> create_graph() = 0;
+
+  /// May wait for all running work.
+  [[nodiscard]] virtual std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& log) = 0;
+  [[nodiscard]] virtual std::unique_ptr<DriverLinker> create_linker(
+      std::span<const ipc::JitOption> options) = 0;
+
+  /// May wait for all running work.
+  [[nodiscard]] virtual std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) = 0;
+  [[nodiscard]] virtual ipc::TensorMap encode(const ipc::TensorMapEncode& description) = 0;
 };
 
 }  // namespace ctxbroker::broker

@@ -25,6 +25,8 @@ struct Shared {
 
   Registry<ipc::Token, const Block> blocks;
   Registry<ipc::CudaHandle, const Block> cuda_blocks;
+  Registry<ipc::Token, const Pages> pages;
+  Registry<ipc::Token, Event> events;
   Registry<std::string, TensorQueue> queues;
   Registry<ipc::Token, Communicator> communicators;
   /// The latest ids that have made a communicator. Guarded by the registry above.

@@ -1,10 +1,10 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp api/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp api/*.cpp cuda/*.cpp cuda/graph/*.cpp nccl/*.cpp)
 add_library(ctxbroker_client SHARED ${sources})
 add_library(ctxbroker::client ALIAS ctxbroker_client)
 set_target_properties(ctxbroker_client PROPERTIES OUTPUT_NAME ctxbroker SOVERSION 0)
 target_compile_features(ctxbroker_client PUBLIC cxx_std_20)
 target_include_directories(ctxbroker_client PUBLIC include)
-target_link_libraries(ctxbroker_client PRIVATE ctxbroker_ipc ${CMAKE_DL_LIBS})
+target_link_libraries(ctxbroker_client PRIVATE ctxbroker_ipc ctxbroker_cuda_headers ${CMAKE_DL_LIBS})
 # The library registers a fork handler, so it must never be unloaded.
 target_link_options(ctxbroker_client PRIVATE -Wl,-z,nodelete
                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
@@ -12,3 +12,5 @@ set_property(TARGET ctxbroker_client APPEND PROPERTY LINK_DEPENDS
              ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # A client starts the daemon that lies beside the library.
 add_dependencies(ctxbroker_client ctxbrokerd)
+
+add_subdirectory(stubs)

@@ -51,6 +51,15 @@ template <class T>
   return value;
 }
 
+/// Removes `count` values from the front of `bytes`, or all that are there.
+template <class T>
+[[nodiscard]] std::vector<T> take_many(Bytes& bytes, std::size_t count = ~std::size_t{0}) {
+  std::vector<T> values;
+  while (count == ~std::size_t{0} ? !bytes.empty() : values.size() < count)
+    values.push_back(take<T>(bytes));
+  return values;
+}
+
 /// Text of at most N bytes inside a struct. Longer text is cut.
 template <std::size_t N>
 struct FixedText {

@@ -23,6 +23,7 @@ enum class Code : std::int32_t {
   kIllegalAddress = 700,
   kLaunchOutOfResources = 701,
   kNotSupported = 801,
+  kCaptureUnsupported = 900,
 
   kLimit = 10001,
   kTimeout,

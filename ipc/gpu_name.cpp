@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <numeric>
 
 #include "ipc/failure.hpp"
 
@@ -34,12 +35,34 @@ std::optional<std::size_t> parse_index(std::string_view name) {
   return error == std::errc() && end == name.end() ? std::optional(index) : std::nullopt;
 }
 
-std::size_t find_gpu(const std::vector<std::string>& uuids, std::string_view name) {
-  if (const auto index = parse_index(name); index && *index < uuids.size()) return *index;
+namespace {
+
+std::optional<std::size_t> match_gpu(const std::vector<std::string>& uuids, std::string_view name) {
+  if (const auto index = parse_index(name); index && *index < uuids.size()) return index;
   const auto matches = [&](const std::string& uuid) { return uuid.starts_with(name); };
-  if (name.starts_with("GPU-") && std::ranges::count_if(uuids, matches) == 1) {
-    return static_cast<std::size_t>(std::ranges::find_if(uuids, matches) - uuids.begin());
+  if (!name.starts_with("GPU-") || std::ranges::count_if(uuids, matches) != 1) return std::nullopt;
+  return std::ranges::find_if(uuids, matches) - uuids.begin();
+}
+
+}  // namespace
+
+std::vector<int> select_visible(const std::vector<std::string>& uuids, const char* selection) {
+  std::vector<int> selected(selection == nullptr ? uuids.size() : 0);
+  std::iota(selected.begin(), selected.end(), 0);
+  std::istringstream entries(selection != nullptr ? selection : "");
+  for (std::string entry; std::getline(entries >> std::ws, entry, ',');) {
+    // CUDA reads a number as far as it goes.
+    if (!entry.starts_with("GPU-")) entry = entry.substr(0, entry.find_first_not_of("0123456789"));
+    const std::optional<std::size_t> gpu = match_gpu(uuids, entry);
+    if (!gpu) break;
+    if (std::ranges::count(selected, static_cast<int>(*gpu)) > 0) return {};
+    selected.push_back(static_cast<int>(*gpu));
   }
+  return selected;
+}
+
+std::size_t find_gpu(const std::vector<std::string>& uuids, std::string_view name) {
+  if (const std::optional<std::size_t> gpu = match_gpu(uuids, name)) return *gpu;
   throw Failure(Code::kNoDevice, "'", printable(name), "' names no single GPU; use an index below ",
                 uuids.size(), " or a UUID from `nvidia-smi -L`");
 }

@@ -18,4 +18,9 @@ namespace ctxbroker::ipc {
 /// The position in `uuids` of an index, a UUID or a prefix of one. Throws kNoDevice.
 [[nodiscard]] std::size_t find_gpu(const std::vector<std::string>& uuids, std::string_view name);
 
+/// The positions in `uuids` that a value of CUDA_VISIBLE_DEVICES selects; all if it is null. As in
+/// CUDA, an entry that names no GPU ends the list, and one that repeats empties it.
+[[nodiscard]] std::vector<int> select_visible(const std::vector<std::string>& uuids,
+                                              const char* selection);
+
 }  // namespace ctxbroker::ipc

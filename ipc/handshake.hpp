@@ -40,8 +40,20 @@ struct Device {
   std::array<std::uint32_t, 3> max_block{};
   std::uint32_t max_block_threads = 0;
   std::uint32_t max_shared_bytes = 0;  ///< For one block, with opt-in.
+  std::int32_t greatest_priority = 0;  ///< Of a stream. The least is 0.
   bool shares_with_cuda = false;       ///< Whether it makes and opens real CUDA IPC handles.
 };
+
+/// The host driver's device, which the drop-in describes before it has a session.
+inline constexpr Device kHostDevice{.name = {{"ctxbroker host driver"}},
+                                    .compute_capability = 90,
+                                    .multiprocessors = 8,
+                                    .memory_bytes = 4ULL << 30,
+                                    .max_grid = {0x7fffffff, 65535, 65535},
+                                    .max_block = {1024, 1024, 64},
+                                    .max_block_threads = 1024,
+                                    .max_shared_bytes = 227 << 10,
+                                    .greatest_priority = -5};
 
 /// From the broker. If the code is kOk, it carries the memfd of the session's Control.
 struct Welcome {

@@ -9,6 +9,15 @@ namespace ctxbroker::ipc {
 
 inline constexpr std::size_t kMaxImageBytes = std::size_t{2} << 30;
 
+/// What nvcc puts in a program to point at its fatbin.
+struct FatbinWrapper {
+  static constexpr std::uint32_t kMagic = 0x466243b1;
+  std::uint32_t magic = kMagic;
+  std::uint32_t version = 1;
+  const void* fatbin = nullptr;
+  const void* const* prelinked = nullptr;  ///< In version 2: more fatbins, up to a null pointer.
+};
+
 enum class ImageKind {
   kFatbin,
   kCubin,

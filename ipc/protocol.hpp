@@ -7,6 +7,7 @@
 #pragma once
 
 #include "ipc/commands/collectives.hpp"
+#include "ipc/commands/device.hpp"
 #include "ipc/commands/memory.hpp"
 #include "ipc/commands/modules.hpp"
 #include "ipc/commands/queues.hpp"
@@ -15,10 +16,16 @@
 
 namespace ctxbroker::ipc {
 
-#define CTXBROKER_COMMANDS(ROW)                                                               \
-  CTXBROKER_STREAMS_COMMANDS(ROW)                                                             \
-  CTXBROKER_MEMORY_COMMANDS(ROW) CTXBROKER_WORK_COMMANDS(ROW) CTXBROKER_MODULES_COMMANDS(ROW) \
-      CTXBROKER_QUEUES_COMMANDS(ROW) CTXBROKER_COLLECTIVES_COMMANDS(ROW)
+// clang-format off
+#define CTXBROKER_COMMANDS(ROW) \
+  CTXBROKER_STREAMS_COMMANDS(ROW) \
+  CTXBROKER_MEMORY_COMMANDS(ROW) \
+  CTXBROKER_DEVICE_COMMANDS(ROW) \
+  CTXBROKER_WORK_COMMANDS(ROW) \
+  CTXBROKER_MODULES_COMMANDS(ROW) \
+  CTXBROKER_QUEUES_COMMANDS(ROW) \
+  CTXBROKER_COLLECTIVES_COMMANDS(ROW)
+// clang-format on
 
 #define CTXBROKER_OPCODE(Name) k##Name,
 enum class Opcode : std::uint32_t { CTXBROKER_COMMANDS(CTXBROKER_OPCODE) };

@@ -32,4 +32,13 @@ template <class Range>
   return size == 0;
 }
 
+/// Whether a range holds any of the `size` bytes at `address`.
+template <class Range>
+[[nodiscard]] bool overlaps(const RangeMap<Range>& ranges, std::uint64_t address,
+                            std::uint64_t size) {
+  const auto next = ranges.lower_bound(address);
+  return find_range(ranges, address) != ranges.end() ||
+         (next != ranges.end() && next->first - address < size);
+}
+
 }  // namespace ctxbroker::ipc

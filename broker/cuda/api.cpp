@@ -4,6 +4,8 @@
 
 #include <cstdlib>
 
+#include "ipc/nvidia_library.hpp"
+
 namespace ctxbroker::broker::cuda {
 namespace {
 
@@ -25,11 +27,7 @@ void* find(void* library, const char* name) {
 Api load() {
   // Streams that share a hardware queue wait for each other, and the default is 8 queues.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    throw Failure(Code::kNoDevice, "no GPU: the NVIDIA driver (libcuda.so.1) is not installed; ",
-                  "install it, or use --backend host");
-  }
+  void* const library = ipc::open_nvidia_library();
   Api driver;
 #define CTXBROKER_QUOTE(name) #name
 #define CTXBROKER_LOAD(name) \

@@ -3,8 +3,11 @@
 #include <bit>
 
 #include "broker/cuda/api.hpp"
+#include "broker/cuda/graph.hpp"
+#include "broker/cuda/jit.hpp"
 #include "broker/cuda/module.hpp"
 #include "broker/cuda/streams.hpp"
+#include "broker/cuda/tensor_map.hpp"
 #include "ipc/address_space.hpp"
 #include "ipc/gpu_name.hpp"
 
@@ -91,7 +94,10 @@ class CudaDriver : public Driver {
       : gpu_(gpu),
         device_(describe(gpu)),
         context_(open_context(gpu)),
-        streams_(static_cast<unsigned>(device_.multiprocessors)) {}
+        streams_(static_cast<unsigned>(device_.multiprocessors)) {
+    check(api().cuCtxGetStreamPriorityRange(nullptr, &device_.greatest_priority),
+          "read the stream priorities");
+  }
 
   void bind_thread() override { api().cuCtxSetCurrent(context_); }
 
@@ -151,13 +157,38 @@ class CudaDriver : public Driver {
     return streams_.create(priority);
   }
 
-  std::unique_ptr<DriverModule> load(Bytes image) override { return load_module(image); }
+  std::unique_ptr<DriverGraph> create_graph() override { return std::make_unique<Graph>(context_); }
+
+  std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& log) override {
+    return load_module(std::move(source), log);
+  }
+
+  std::unique_ptr<DriverLinker> create_linker(std::span<const ipc::JitOption> options) override {
+    return make_linker(options);
+  }
+
+  ipc::TensorMap encode(const ipc::TensorMapEncode& description) override {
+    return encode_tensor_map(description);
+  }
+
+  std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) override {
+    if (limit >= CU_LIMIT_MAX) throw Failure(Code::kInvalidValue, "there is no limit ", limit);
+    const std::lock_guard lock(limits_mutex_);
+    std::size_t value = 0;
+    check(api().cuCtxGetLimit(&value, static_cast<CUlimit>(limit)), "read the limit");
+    if (value >= at_least) return value;
+    check(api().cuCtxSetLimit(static_cast<CUlimit>(limit), at_least),
+          "raise the limit of the shared context");
+    check(api().cuCtxGetLimit(&value, static_cast<CUlimit>(limit)), "read the limit");
+    return value;
+  }
 
  private:
   CUdevice gpu_;
   ipc::Device device_;
   CUcontext context_;
   Streams streams_;
+  std::mutex limits_mutex_;
 };
 
 }  // namespace

@@ -1,37 +1,76 @@
 #include "broker/cuda/module.hpp"
 
+#include "broker/cuda/function.hpp"
+#include "broker/cuda/jit.hpp"
 #include "ipc/image.hpp"
 
 namespace ctxbroker::broker::cuda {
 namespace {
 
+/// A CUmodule, or, if lazy, a CUlibrary: loading that does not wait for the GPU.
 class Module : public DriverModule {
  public:
-  explicit Module(Bytes image) {
-    std::array<char, 2048> log{};
-    std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-    std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
-    const CUresult result = api().cuModuleLoadDataEx(&handle_, image.data(), options.size(),
-                                                     options.data(), values.data());
-    if (result == CUDA_SUCCESS) return;
-    const Failure failure = failure_of(result, "load the module");
-    std::ranges::replace(log, '\n', ' ');
-    throw Failure(failure.code(), failure.what(), log[0] != '\0' ? ": " : "",
-                  ipc::printable(log.data(), log.size()));
+  Module(ModuleSource source, JitLog& log) : options_(source.options, !source.lazy) {
+    const void* image = source.images[0].data();
+    if (source.images.size() > 1) {
+      // Nothing promises that the driver copies these.
+      images_ = std::move(source.images);
+      for (std::size_t i = 1; i < images_.size(); ++i) prelinked_.push_back(images_[i].data());
+      prelinked_.push_back(nullptr);
+      wrapper_ = {.version = 2, .fatbin = image, .prelinked = prelinked_.data()};
+      image = &wrapper_;
+    }
+    options_.check(source.lazy ? api().cuLibraryLoadData(&library_, image, options_.options(),
+                                                         options_.values(), options_.count(),
+                                                         nullptr, nullptr, 0)
+                               : api().cuModuleLoadDataEx(&module_, image, options_.count(),
+                                                          options_.options(), options_.values()),
+                   "load the module", log);
   }
   Module(const Module&) = delete;
-  ~Module() override { api().cuModuleUnload(handle_); }
+  ~Module() override {
+    if (library_ != nullptr) {
+      api().cuLibraryUnload(library_);
+    } else {
+      api().cuModuleUnload(module_);
+    }
+  }
+
+  std::vector<std::string> function_names() override {
+    if (library_ != nullptr) check(api().cuLibraryGetModule(&module_, library_), "load the module");
+    unsigned count = 0;
+    check(api().cuModuleGetFunctionCount(&count, module_), "list the kernels");
+    std::vector<CUfunction> functions(count);
+    if (count > 0)
+      check(api().cuModuleEnumerateFunctions(functions.data(), count, module_), "list the kernels");
+    std::vector<std::string> names;
+    for (CUfunction function : functions) {
+      const char* name = nullptr;
+      check(api().cuFuncGetName(&name, function), "list the kernels");
+      names.emplace_back(name);
+    }
+    return names;
+  }
+
+  void find_function(const std::string& name) override {
+    if (library_ != nullptr) {
+      std::ignore = kernel(name);
+    } else {
+      std::ignore = handle_of(name);
+    }
+  }
 
   std::unique_ptr<DriverFunction> function(const std::string& name) override {
-    CUfunction function = nullptr;
-    check_found(api().cuModuleGetFunction(&function, handle_, name.c_str()), "kernel", name);
-    return std::make_unique<Function>(function);
+    return std::make_unique<Function>(handle_of(name));
   }
 
   ipc::Placement global(const std::string& name) override {
     CUdeviceptr address = 0;
     std::size_t size = 0;
-    check_found(api().cuModuleGetGlobal(&address, &size, handle_, name.c_str()), "variable", name);
+    check_found(library_ != nullptr
+                    ? api().cuLibraryGetGlobal(&address, &size, library_, name.c_str())
+                    : api().cuModuleGetGlobal(&address, &size, module_, name.c_str()),
+                "variable", name);
     return {address, size};
   }
 
@@ -44,51 +83,44 @@ class Module : public DriverModule {
     check(result, "look into the module");
   }
 
-  CUmodule handle_ = nullptr;
+  [[nodiscard]] CUkernel kernel(const std::string& name) const {
+    CUkernel found = nullptr;
+    check_found(api().cuLibraryGetKernel(&found, library_, name.c_str()), "kernel", name);
+    return found;
+  }
+
+  [[nodiscard]] CUfunction handle_of(const std::string& name) const {
+    CUfunction found = nullptr;
+    check_found(library_ != nullptr ? api().cuKernelGetFunction(&found, kernel(name))
+                                    : api().cuModuleGetFunction(&found, module_, name.c_str()),
+                "kernel", name);
+    return found;
+  }
+
+  JitOptions options_;
+  std::vector<std::vector<std::byte>> images_;
+  std::vector<const void*> prelinked_;
+  ipc::FatbinWrapper wrapper_;
+  CUlibrary library_ = nullptr;
+  CUmodule module_ = nullptr;
 };
 
 }  // namespace
 
-Function::Function(CUfunction handle)
-    : handle_(handle),
-      max_shared_bytes_(attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)) {
-  limits = {attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-            attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)};
-  std::size_t offset = 0;
-  std::size_t size = 0;
-  while (api().cuFuncGetParamInfo(handle_, parameters.size(), &offset, &size) == CUDA_SUCCESS) {
-    parameters.push_back({static_cast<std::uint16_t>(offset), static_cast<std::uint16_t>(size)});
+std::unique_ptr<DriverModule> load_module(ModuleSource source, JitLog& log) {
+  for (const std::vector<std::byte>& image : source.images) {
+    const ipc::ImageKind kind = ipc::measure_image(image.data(), image.size()).kind;
+    if (kind == ipc::ImageKind::kHostLibrary) {
+      throw Failure(Code::kInvalidImage, "this code is for a CPU; give a fatbin, a cubin or PTX");
+    }
+    // The driver would take other bytes for a structure of its own, and follow pointers in it.
+    if (kind == ipc::ImageKind::kText &&
+        std::string_view(" \t\r\n/.#").find(static_cast<char>(image[0])) ==
+            std::string_view::npos) {
+      throw Failure(Code::kInvalidImage, "this is not a fatbin, a cubin or PTX");
+    }
   }
-}
-
-std::uint32_t Function::attribute(CUfunction_attribute which) const {
-  int value = 0;
-  check(api().cuFuncGetAttribute(&value, which, handle_), "read a kernel's attribute");
-  return static_cast<std::uint32_t>(value);
-}
-
-CUfunction Function::prepare(std::uint32_t shared_bytes) {
-  if (shared_bytes > max_shared_bytes_) {
-    check(api().cuFuncSetAttribute(handle_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                   static_cast<int>(shared_bytes)),
-          "give a kernel that much shared memory");
-    max_shared_bytes_ = shared_bytes;
-  }
-  return handle_;
-}
-
-std::unique_ptr<DriverModule> load_module(Bytes image) {
-  const ipc::ImageKind kind = ipc::measure_image(image.data(), image.size()).kind;
-  if (kind == ipc::ImageKind::kHostLibrary) {
-    throw Failure(Code::kInvalidImage, "this code is for a CPU; give a fatbin, a cubin or PTX");
-  }
-  // The driver would take other bytes for a structure of its own, and follow pointers in it.
-  if (const auto first = static_cast<char>(image[0]);
-      kind == ipc::ImageKind::kText &&
-      std::string_view(" \t\r\n/.#").find(first) == std::string_view::npos) {
-    throw Failure(Code::kInvalidImage, "this is not a fatbin, a cubin or PTX");
-  }
-  return std::make_unique<Module>(image);
+  return std::make_unique<Module>(std::move(source), log);
 }
 
 }  // namespace ctxbroker::broker::cuda

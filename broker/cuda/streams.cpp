@@ -1,5 +1,7 @@
 #include "broker/cuda/streams.hpp"
 
+#include "broker/cuda/function.hpp"
+#include "broker/cuda/graph.hpp"
 #include "broker/cuda/module.hpp"
 
 namespace ctxbroker::broker::cuda {
@@ -76,15 +78,21 @@ class Streams::Stream : public DriverStream {
   [[nodiscard]] bool idle() const override { return is_ready(api().cuStreamQuery(handle_)); }
 
   void launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) override {
-    pointers_.clear();
-    for (const ipc::Parameter& parameter : function.parameters) {
-      pointers_.push_back(const_cast<std::byte*>(parameters.data()) + parameter.offset);
-    }
-    const auto [grid, block, shared_bytes] = shape;
-    check(api().cuLaunchKernel(static_cast<Function&>(function).prepare(shared_bytes), grid[0],
-                               grid[1], grid[2], block[0], block[1], block[2], shared_bytes,
-                               handle_, pointers_.data(), nullptr),
+    auto& kernel = static_cast<Function&>(function);
+    const LaunchConfig launch(shape, handle_);
+    check(api().cuLaunchKernelEx(&launch.config, kernel.prepare(shape),
+                                 kernel.point_into(parameters), nullptr),
           "launch a kernel");
+  }
+
+  void copy(const ipc::Box& box) override {
+    const CUDA_MEMCPY3D description = describe(box);
+    check(api().cuMemcpy3DAsync(&description, handle_), "copy");
+  }
+
+  void replay(const DriverGraph& graph) override {
+    check(api().cuGraphLaunch(static_cast<const Graph&>(graph).executable(), handle_),
+          "launch a graph");
   }
 
   void copy(Address to, Address from, std::uint64_t size) override {
@@ -96,8 +104,19 @@ class Streams::Stream : public DriverStream {
     check(api().cuMemcpyHtoDAsync(to, data.data(), data.size(), handle_), "copy");
   }
 
-  void fill(const kernels::Fill& fill) override {
-    launch_own(kernels::plan_for_gpu(fill, owner_.multiprocessors_));
+  void fill(const ipc::Fill& fill) override {
+    if (fill.rows == 1) {
+      launch_own(kernels::plan_for_gpu(kernels::Fill{fill.to, fill.count, fill.value, fill.width},
+                                       owner_.multiprocessors_));
+      return;
+    }
+    const auto with = [&](auto memset) {
+      return memset(fill.to, fill.pitch, fill.value, fill.count, fill.rows, handle_);
+    };
+    check(fill.width == 1   ? with(api().cuMemsetD2D8Async)
+          : fill.width == 2 ? with(api().cuMemsetD2D16Async)
+                            : with(api().cuMemsetD2D32Async),
+          "fill");
   }
 
   void run(const kernels::Collective& collective) override {
@@ -119,11 +138,12 @@ class Streams::Stream : public DriverStream {
   Streams& owner_;
   CUstream handle_ = nullptr;
   std::uint64_t serial_ = 0;
-  std::vector<void*> pointers_;
 };
 
-Streams::Streams(unsigned multiprocessors)
-    : multiprocessors_(multiprocessors), module_(load_module(kernels::gpu_image())) {
+Streams::Streams(unsigned multiprocessors) : multiprocessors_(multiprocessors) {
+  const Bytes image = kernels::gpu_image();
+  JitLog log;
+  module_ = load_module({.images = {{image.begin(), image.end()}}}, log);
   for (const std::string& name : kernels::gpu_kernel_names()) {
     kernels_[name] = static_cast<Function&>(*module_->function(name)).handle();
   }

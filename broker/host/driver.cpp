@@ -11,7 +11,7 @@
 namespace ctxbroker::broker::host {
 namespace {
 
-constexpr std::uint64_t kMemoryBytes = 4ULL << 30;
+constexpr std::uint64_t kMemoryBytes = ipc::kHostDevice.memory_bytes;
 
 /// The device's memory: one sparse file, so that any part can be mapped at several addresses.
 struct Store {
@@ -56,11 +56,9 @@ class Memory : public PhysicalMemory {
 
 class HostDriver : public Driver {
  public:
-  HostDriver() { device_.name.set("ctxbroker host driver"); }
-
   void bind_thread() override {}
 
-  [[nodiscard]] const ipc::Device& device() const override { return device_; }
+  [[nodiscard]] const ipc::Device& device() const override { return ipc::kHostDevice; }
   [[nodiscard]] bool idle() const override { return queues_.idle(); }
 
   [[nodiscard]] DeviceMemory memory() const override {
@@ -79,8 +77,12 @@ class HostDriver : public Driver {
     return std::make_unique<Memory>(store_, size);
   }
 
-  SharedWithCuda create_exportable(std::uint64_t /*size*/) override { throw no_cuda(); }
-  SharedWithCuda open_exported(const ipc::CudaHandle& /*handle*/) override { throw no_cuda(); }
+  SharedWithCuda create_exportable(std::uint64_t /*size*/) override {
+    throw lacks("CUDA IPC handles");
+  }
+  SharedWithCuda open_exported(const ipc::CudaHandle& /*handle*/) override {
+    throw lacks("CUDA IPC handles");
+  }
 
   Lease pin(Address /*address*/, std::uint64_t /*size*/) override {
     return make_lease([this] { queues_.drain(); });
@@ -90,20 +92,34 @@ class HostDriver : public Driver {
     return make_stream(queues_.next());
   }
 
-  std::unique_ptr<DriverModule> load(Bytes image) override { return load_module(image, queues_); }
+  std::unique_ptr<DriverGraph> create_graph() override { return make_graph(); }
 
- private:
-  static Failure no_cuda() {
-    return Failure(Code::kNotSupported, "the host driver has no CUDA IPC handles; use a GPU");
+  std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& /*log*/) override {
+    return load_module(source, queues_);
   }
 
-  ipc::Device device_{.compute_capability = 90,
-                      .multiprocessors = 8,
-                      .memory_bytes = kMemoryBytes,
-                      .max_grid = {0x7fffffff, 65535, 65535},
-                      .max_block = {1024, 1024, 64},
-                      .max_block_threads = kMaxBlockThreads,
-                      .max_shared_bytes = 227 << 10};
+  std::unique_ptr<DriverLinker> create_linker(
+      std::span<const ipc::JitOption> /*options*/) override {
+    throw lacks("linker");
+  }
+
+  ipc::TensorMap encode(const ipc::TensorMapEncode& /*description*/) override {
+    throw lacks("tensor maps");
+  }
+
+  std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) override {
+    if (limit >= limits_.size()) throw Failure(Code::kInvalidValue, "there is no limit ", limit);
+    const std::lock_guard lock(limits_mutex_);
+    return limits_[limit] = std::max(limits_[limit], at_least);
+  }
+
+ private:
+  static Failure lacks(const char* feature) {
+    return Failure(Code::kNotSupported, "the host driver has no ", feature, "; use a GPU");
+  }
+
+  std::mutex limits_mutex_;
+  std::array<std::uint64_t, 7> limits_{1024, 1 << 20, 8 << 20, 2, 2048, 64, 0};
   Store store_;
   Queues queues_;
 };

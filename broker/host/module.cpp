@@ -9,6 +9,9 @@
 namespace ctxbroker::broker::host {
 namespace {
 
+constexpr std::uint32_t kMaxBlockThreads = ipc::kHostDevice.max_block_threads;
+constexpr std::uint32_t kMaxSharedBytes = ipc::kHostDevice.max_shared_bytes;
+
 /// dlopen takes an equal path for the same library, and descriptor numbers are reused. So each
 /// path spells a serial number in redundant separators.
 std::string unique_path(const ipc::Fd& file) {
@@ -34,22 +37,15 @@ class Module : public DriverModule {
     dlclose(library_);
   }
 
+  std::vector<std::string> function_names() override {
+    throw Failure(Code::kNotSupported, "the host driver cannot list a module's kernels");
+  }
+
+  void find_function(const std::string& name) override { std::ignore = look_up(name); }
+
   std::unique_ptr<DriverFunction> function(const std::string& name) override {
     queues_.drain();
-    auto function = std::make_unique<Function>();
-    function->entry = reinterpret_cast<Function::Entry>(find("ctxbroker_run_" + name).address);
-    const auto* layout =
-        reinterpret_cast<const std::uint32_t*>(find("ctxbroker_layout_" + name).address);
-    if (function->entry == nullptr || layout == nullptr) {
-      throw Failure(Code::kNotFound, "the module has no kernel '", ipc::printable(name),
-                    "'; a host build needs CTXBROKER_HOST_KERNEL after each");
-    }
-    function->limits.max_block_threads = kMaxBlockThreads;
-    for (std::uint32_t i = 0; i < layout[0]; ++i) {
-      function->parameters.push_back({static_cast<std::uint16_t>(layout[1 + 2 * i]),
-                                      static_cast<std::uint16_t>(layout[2 + 2 * i])});
-    }
-    return function;
+    return look_up(name);
   }
 
   ipc::Placement global(const std::string& name) override {
@@ -61,6 +57,22 @@ class Module : public DriverModule {
   }
 
  private:
+  [[nodiscard]] std::unique_ptr<Function> look_up(const std::string& name) const {
+    auto function = std::make_unique<Function>();
+    function->entry = reinterpret_cast<Function::Entry>(find("ctxbroker_run_" + name).address);
+    const auto* layout =
+        reinterpret_cast<const std::uint32_t*>(find("ctxbroker_layout_" + name).address);
+    if (function->entry == nullptr || layout == nullptr) {
+      throw Failure(Code::kNotFound, "the module has no kernel '", ipc::printable(name),
+                    "'; a host build needs CTXBROKER_HOST_KERNEL after each");
+    }
+    for (std::uint32_t i = 0; i < layout[0]; ++i) {
+      function->parameters.push_back({static_cast<std::uint16_t>(layout[1 + 2 * i]),
+                                      static_cast<std::uint16_t>(layout[2 + 2 * i])});
+    }
+    return function;
+  }
+
   /// A symbol of this library itself, not of those that it needs. The address is 0 if it has none.
   [[nodiscard]] ipc::Placement find(const std::string& name, int type = STT_NOTYPE) const {
     void* const address = dlsym(library_, name.c_str());
@@ -84,12 +96,45 @@ class Module : public DriverModule {
 
 }  // namespace
 
-std::unique_ptr<DriverModule> load_module(Bytes image, Queues& queues) {
+Function::Function() {
+  attributes[ipc::kMaxBlockThreads] = kMaxBlockThreads;
+  attributes[ipc::kMaxDynamicSharedBytes] = 48 << 10;
+}
+
+void Function::set(std::uint32_t attribute, std::int32_t value) {
+  if (attribute == ipc::kCacheConfig && value >= 0 && value <= 3) return;
+  const bool shared = attribute == ipc::kMaxDynamicSharedBytes;
+  if (attribute < ipc::kMaxDynamicSharedBytes || attribute >= attributes.size() ||
+      value < (shared ? 0 : -1) ||
+      value > static_cast<std::int32_t>(shared ? kMaxSharedBytes : 100)) {
+    throw Failure(Code::kInvalidValue, "attribute ", attribute, " cannot be set to ", value);
+  }
+  attributes[attribute] = value;
+}
+
+/// As on a multiprocessor with room for two of the largest blocks, or 32 small ones.
+std::uint64_t Function::occupancy(const ipc::Occupancy& question) {
+  const std::uint64_t threads = ipc::round_up(question.shape.block[0], 32);
+  const auto most_shared = static_cast<std::uint32_t>(attributes[ipc::kMaxDynamicSharedBytes]);
+  if (question.kind > ipc::OccupancyKind::kSharedBytesPerBlock) {
+    throw Failure(Code::kNotSupported, "the host driver has no clusters");
+  }
+  if (threads == 0) throw Failure(Code::kInvalidValue, "a block needs threads");
+  if (question.kind == ipc::OccupancyKind::kSharedBytesPerBlock) {
+    return std::min(most_shared, kMaxSharedBytes / std::max(question.argument, 1U));
+  }
+  if (threads > kMaxBlockThreads || question.shape.shared_bytes > most_shared) return 0;
+  return std::min<std::uint64_t>({32, 2ULL * kMaxBlockThreads / threads,
+                                  kMaxSharedBytes / std::max(question.shape.shared_bytes, 1U)});
+}
+
+std::unique_ptr<DriverModule> load_module(const ModuleSource& source, Queues& queues) {
+  const Bytes image = Bytes(source.images[0]).first(source.images[0].size() - 1);
   if (ipc::measure_image(image.data(), image.size()).kind != ipc::ImageKind::kHostLibrary) {
     throw Failure(Code::kInvalidImage, "the host driver runs only host builds of kernels; pass ",
                   "HOST to ctxbroker_embed_kernels(), or use a GPU");
   }
-  queues.drain();
+  if (!source.lazy) queues.drain();
   return std::make_unique<Module>(image, queues);
 }
 

@@ -8,17 +8,20 @@
 
 namespace ctxbroker::broker::host {
 
-inline constexpr std::uint32_t kMaxBlockThreads = 1024;
-
 class Function : public DriverFunction {
  public:
   /// Runs a whole grid. `sizes` has the grid's three dimensions, then the block's.
   using Entry = void (*)(const unsigned* sizes, const std::byte* parameters);
+
+  Function();
+  void set(std::uint32_t attribute, std::int32_t value) override;
+  std::uint64_t occupancy(const ipc::Occupancy& question) override;
+
   Entry entry = nullptr;
 };
 
 /// Each load has variables of its own. Loads, look-ups and unloads wait for `queues`, as a GPU's
 /// do.
-[[nodiscard]] std::unique_ptr<DriverModule> load_module(Bytes image, Queues& queues);
+[[nodiscard]] std::unique_ptr<DriverModule> load_module(const ModuleSource& source, Queues& queues);
 
 }  // namespace ctxbroker::broker::host

@@ -63,7 +63,10 @@ void Queue::wait_for(std::uint64_t task) {
   if (reached(task)) return;
   std::unique_lock lock(mutex_);
   // A signal handler cannot notify, so a fault is found by looking.
-  while (!reached(task) && fault_signal == 0) progressed_.wait_for(lock, 20ms);
+  while (!reached(task) && fault_signal == 0) {
+    awaited_ = std::min(awaited_, task);
+    progressed_.wait_for(lock, 20ms);
+  }
 }
 
 void Queue::run() {
@@ -77,7 +80,8 @@ void Queue::run() {
     lock.unlock();
     if (fault_signal == 0) task();
     lock.lock();
-    ++finished_;
+    if (++finished_ < awaited_) continue;
+    awaited_ = ~0ULL;
     progressed_.notify_all();
   }
 }

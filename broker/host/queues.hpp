@@ -38,6 +38,7 @@ class Queue {
   std::deque<std::function<void()>> tasks_;
   std::atomic<std::uint64_t> pushed_ = 0;
   std::atomic<std::uint64_t> finished_ = 0;
+  std::uint64_t awaited_ = ~0ULL;  // The first task that a thread waits for.
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -35,6 +35,14 @@ struct Pages {
   Lease charge;
   std::unique_ptr<PhysicalMemory> memory;
   std::uint64_t size;
+  ipc::Token token;
+
+  [[nodiscard]] static std::shared_ptr<const Pages> create(Driver& driver, Account& account,
+                                                           std::uint64_t size) {
+    std::unique_ptr<PhysicalMemory> memory = driver.create_memory(size);
+    return std::make_shared<Pages>(
+        Pages{account.charge(size), std::move(memory), size, ipc::random_token()});
+  }
 };
 
 /// What one allocation gave. Its memory is not reused while anything holds the block.

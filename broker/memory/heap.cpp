@@ -45,11 +45,7 @@ std::optional<Heap::Mapping> Heap::map(std::shared_ptr<const Pages> pages) {
 }
 
 std::optional<Heap::Mapping> Heap::map_new(std::uint64_t size) {
-  auto pages = std::make_shared<Pages>();
-  pages->memory = driver_.create_memory(size);
-  pages->charge = account_->charge(size);
-  pages->size = size;
-  return map(std::move(pages));
+  return map(Pages::create(driver_, *account_, size));
 }
 
 BlockRef Heap::allocate(std::uint64_t size) {

@@ -31,7 +31,8 @@ template <class Command>
 void Dispatcher::execute(Bytes bytes) {
   const auto command = ipc::take<Command>(bytes);
   const auto serve = [&] {
-    return route(command, bytes, work_, streams_, memory_, modules_, queues_, collectives_);
+    return route(command, bytes, work_, streams_, memory_, virtual_memory_, device_, modules_,
+                 queues_, collectives_);
   };
   if constexpr (ipc::Call<Command>) {
     try {
@@ -58,6 +59,7 @@ void Dispatcher::execute(const ipc::Record& record) {
 }
 
 void Dispatcher::part() {
+  streams_.part();
   queues_.close_all();
   collectives_.part_from_all();
 }

@@ -1,10 +1,12 @@
 #pragma once
 
 #include "broker/services/collectives.hpp"
+#include "broker/services/device.hpp"
 #include "broker/services/memory.hpp"
 #include "broker/services/modules.hpp"
 #include "broker/services/queues.hpp"
 #include "broker/services/streams.hpp"
+#include "broker/services/virtual_memory.hpp"
 #include "broker/services/work.hpp"
 #include "ipc/ring.hpp"
 
@@ -30,8 +32,10 @@ class Dispatcher {
   SessionContext context_;
   StreamService streams_{context_};
   MemoryService memory_{context_};
-  ModuleService modules_{context_, memory_};
-  WorkService work_{context_, memory_, modules_};
+  VirtualMemoryService virtual_memory_{context_, memory_};
+  DeviceService device_{context_};
+  ModuleService modules_{context_, memory_, device_};
+  WorkService work_{context_, memory_, modules_, device_};
   QueueService queues_{context_, memory_, streams_};
   CollectiveService collectives_{context_, memory_};
 };

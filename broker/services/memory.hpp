@@ -31,6 +31,12 @@ class MemoryService {
   /// Makes this session one of the block's holders.
   [[nodiscard]] ipc::Placement open(const BlockRef& block);
 
+  [[nodiscard]] Account& account() const { return *account_; }
+  /// For virtual memory. Free ends the lease.
+  void add_mapping(Address address, std::uint64_t size, Lease lease) {
+    regions_.emplace(address, Region{size, nullptr, std::move(lease)});
+  }
+
   /// For memory that a module owns.
   void add_variable(const ipc::Placement& variable);
   void remove_variable(Address address) { regions_.erase(address); }
@@ -38,7 +44,7 @@ class MemoryService {
  private:
   struct Region {
     std::uint64_t size;
-    BlockRef block;  // Null for pinned memory and variables.
+    BlockRef block;  // Null for pinned and virtual memory, and for variables.
     Lease lease;
     std::size_t opens = 1;  // A block at an address of the driver's may be opened again.
   };

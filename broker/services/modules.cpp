@@ -1,7 +1,5 @@
 #include "broker/services/modules.hpp"
 
-#include <utility>
-
 #include "ipc/image.hpp"
 
 namespace ctxbroker::broker {
@@ -14,26 +12,49 @@ std::string symbol_name(Bytes name) {
   return std::string(ipc::as_text(name));
 }
 
-}  // namespace
-
-void ModuleService::serve(const ipc::ImagePart& command, Bytes part) {
-  if (command.offset == 0) image_.clear();
-  if (command.offset != image_.size() || image_.size() + part.size() > ipc::kMaxImageBytes) {
-    throw Failure(Code::kProtocol, "a part of a code image is out of place");
+/// Only fatbins come several at a time.
+std::vector<std::vector<std::byte>> split_images(Bytes blob) {
+  std::vector<std::vector<std::byte>> images;
+  for (bool more = true; more;) {
+    const ipc::ImageExtent extent = ipc::measure_image(blob.data(), blob.size());
+    std::vector<std::byte>& image = images.emplace_back(extent.size + 1);
+    std::ranges::copy(ipc::take_bytes(blob, extent.size), image.begin());
+    more = extent.kind == ipc::ImageKind::kFatbin && !blob.empty();
   }
-  ipc::append(image_, part);
+  return images;
 }
 
-ipc::Done ModuleService::serve(const ipc::ModuleLoad& command) {
-  std::vector<std::byte> image = std::exchange(image_, {});
-  modules_.check_new(command.module);
-  image.resize(ipc::measure_image(image.data(), image.size()).size);
-  image.emplace_back();
-  auto loaded = std::make_shared<Loaded>();
-  loaded->code = context_.shared.driver.load(Bytes(image).first(image.size() - 1));
-  Loaded* const view = loaded.get();
-  modules_.add(command.module, {view, context_.shared.janitor.adopt(std::move(loaded))});
-  return {};
+/// Runs `compile(JitLog&)`, and replies with its logs whether or not it fails.
+template <class Compile>
+WithTail<ipc::JitResult> with_logs(const Compile& compile) {
+  WithTail<ipc::JitResult> reply{};
+  JitLog log;
+  std::string message;
+  try {
+    compile(log);
+  } catch (const Failure& failure) {
+    if (ipc::is_device_fault(failure.code()) || failure.code() == Code::kProtocol) throw;
+    reply.head.code = failure.code();
+    message = failure.what();
+  }
+  reply.head.info_bytes = static_cast<std::uint32_t>(log.info.size());
+  reply.head.error_bytes = static_cast<std::uint32_t>(log.error.size());
+  ipc::append(reply.tail, ipc::text_bytes(log.info + log.error + message));
+  return reply;
+}
+
+}  // namespace
+
+WithTail<ipc::JitResult> ModuleService::serve(const ipc::ModuleLoad& command, Bytes options) {
+  return with_logs([&](JitLog& log) {
+    ModuleSource source{split_images(device_.take_blob()), ipc::take_many<ipc::JitOption>(options),
+                        command.lazy != 0};
+    modules_.check_new(command.module);
+    auto loaded = std::make_shared<Loaded>();
+    loaded->code = context_.shared.driver.load(std::move(source), log);
+    Loaded* const view = loaded.get();
+    modules_.add(command.module, {view, context_.shared.janitor.adopt(std::move(loaded))});
+  });
 }
 
 void ModuleService::serve(const ipc::ModuleUnload& command) {
@@ -43,25 +64,66 @@ void ModuleService::serve(const ipc::ModuleUnload& command) {
   for (const Address variable : module.variables) memory_.remove_variable(variable);
 }
 
-WithTail<ipc::FunctionLimits> ModuleService::serve(const ipc::FunctionGet& command, Bytes name) {
+ipc::Done ModuleService::serve(const ipc::ModuleList& command) {
+  std::vector<std::byte> names;
+  for (const std::string& name : code_of(command.module).function_names()) {
+    ipc::append(names, ipc::text_bytes({name.c_str(), name.size() + 1}));
+  }
+  device_.set_blob(std::move(names));
+  return {};
+}
+
+ipc::Placement ModuleService::serve(const ipc::GlobalGet& command, Bytes name) {
+  const ipc::Placement variable = code_of(command.module).global(symbol_name(name));
+  memory_.add_variable(variable);
+  modules_.at(command.module).variables.insert(variable.address);
+  return variable;
+}
+
+ipc::Done ModuleService::serve(const ipc::FunctionFind& command, Bytes name) {
+  code_of(command.module).find_function(symbol_name(name));
+  return {};
+}
+
+WithTail<ipc::FunctionAttributes> ModuleService::serve(const ipc::FunctionGet& command,
+                                                       Bytes name) {
   Module& module = modules_.at(command.module);
   functions_.check_new(command.function);
   DriverFunction& code =
       *module.loaded->functions.emplace_back(module.loaded->code->function(symbol_name(name)));
-  functions_.add(command.function, {&code, ipc::packed_size(code.parameters)});
+  functions_.add(command.function, {&code, ipc::packed_size(code.parameters), module.lease});
   module.functions.push_back(command.function);
 
-  WithTail<ipc::FunctionLimits> reply{code.limits};
+  WithTail<ipc::FunctionAttributes> reply{code.attributes};
   ipc::append(reply.tail, std::as_bytes(std::span(code.parameters)));
   return reply;
 }
 
-ipc::Placement ModuleService::serve(const ipc::GlobalGet& command, Bytes name) {
-  Module& module = modules_.at(command.module);
-  const ipc::Placement variable = module.loaded->code->global(symbol_name(name));
-  memory_.add_variable(variable);
-  module.variables.insert(variable.address);
-  return variable;
+ipc::FunctionAttributes ModuleService::serve(const ipc::FunctionSet& command) {
+  DriverFunction& code = *function(command.function).code;
+  code.set(command.attribute, command.value);
+  return code.attributes;
+}
+
+WithTail<ipc::JitResult> ModuleService::serve(const ipc::LinkCreate& command, Bytes options) {
+  return with_logs([&](JitLog&) {
+    linkers_.add(command.link,
+                 context_.shared.driver.create_linker(ipc::take_many<ipc::JitOption>(options)));
+  });
+}
+
+WithTail<ipc::JitResult> ModuleService::serve(const ipc::LinkAdd& command, Bytes tail) {
+  const std::string name(ipc::as_text(ipc::take_bytes(tail, command.name_bytes)));
+  return with_logs([&](JitLog& log) {
+    linkers_.at(command.link)
+        ->add(command.input_type, device_.take_blob(), name, ipc::take_many<ipc::JitOption>(tail),
+              log);
+  });
+}
+
+WithTail<ipc::JitResult> ModuleService::serve(const ipc::LinkComplete& command) {
+  return with_logs(
+      [&](JitLog& log) { device_.set_blob(linkers_.at(command.link)->complete(log)); });
 }
 
 }  // namespace ctxbroker::broker

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "broker/services/context.hpp"
+#include "broker/services/device.hpp"
 #include "broker/services/memory.hpp"
 
 namespace ctxbroker::broker {
@@ -8,18 +9,30 @@ namespace ctxbroker::broker {
 /// A session's code. Destroy it only when the session's work has finished.
 class ModuleService {
  public:
-  ModuleService(const SessionContext& context, MemoryService& memory)
-      : context_(context), memory_(memory) {}
+  ModuleService(const SessionContext& context, MemoryService& memory, DeviceService& device)
+      : context_(context), memory_(memory), device_(device) {}
 
-  void serve(const ipc::ImagePart& command, Bytes part);
-  ipc::Done serve(const ipc::ModuleLoad& command);
+  WithTail<ipc::JitResult> serve(const ipc::ModuleLoad& command, Bytes options);
   void serve(const ipc::ModuleUnload& command);
-  WithTail<ipc::FunctionLimits> serve(const ipc::FunctionGet& command, Bytes name);
+  ipc::Done serve(const ipc::ModuleList& command);
   ipc::Placement serve(const ipc::GlobalGet& command, Bytes name);
+
+  ipc::Done serve(const ipc::FunctionFind& command, Bytes name);
+  WithTail<ipc::FunctionAttributes> serve(const ipc::FunctionGet& command, Bytes name);
+  ipc::FunctionAttributes serve(const ipc::FunctionSet& command);
+  std::uint64_t serve(const ipc::Occupancy& command) {
+    return function(command.function).code->occupancy(command);
+  }
+
+  WithTail<ipc::JitResult> serve(const ipc::LinkCreate& command, Bytes options);
+  WithTail<ipc::JitResult> serve(const ipc::LinkAdd& command, Bytes tail);
+  WithTail<ipc::JitResult> serve(const ipc::LinkComplete& command);
+  void serve(const ipc::LinkDestroy& command) { linkers_.remove(command.link); }
 
   struct Function {
     DriverFunction* code;  ///< Valid until the work queued before its module's unloading is done.
     std::size_t parameter_bytes;
+    Lease module;  ///< For those that need it longer.
   };
   [[nodiscard]] const Function& function(ipc::Id id) { return functions_.at(id); }
 
@@ -35,11 +48,14 @@ class ModuleService {
     std::set<Address> variables;
   };
 
+  [[nodiscard]] DriverModule& code_of(ipc::Id module) { return *modules_.at(module).loaded->code; }
+
   SessionContext context_;
   MemoryService& memory_;
-  std::vector<std::byte> image_;
+  DeviceService& device_;
   Objects<Module> modules_{"modules"};
   Objects<Function> functions_{"kernels"};
+  Objects<std::unique_ptr<DriverLinker>> linkers_{"linkers"};
 };
 
 }  // namespace ctxbroker::broker

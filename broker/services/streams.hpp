@@ -4,10 +4,11 @@
 
 namespace ctxbroker::broker {
 
-/// Streams and events.
+/// Streams, events and gates.
 class StreamService {
  public:
-  explicit StreamService(const SessionContext& context) : scheduler_(context.scheduler) {}
+  explicit StreamService(const SessionContext& context)
+      : scheduler_(context.scheduler), shared_events_(context.shared.events) {}
 
   void serve(const ipc::StreamOpen& command) { scheduler_.open(command.slot, command.priority); }
   void serve(const ipc::StreamClose& command) { scheduler_.close(command.stream); }
@@ -17,14 +18,23 @@ class StreamService {
   void serve(const ipc::EventWait& command);
   float serve(const ipc::EventElapsed& command);
   void serve(const ipc::EventDestroy& command);
+  ipc::Done serve(const ipc::EventShare& command);
+  std::uint32_t serve(const ipc::EventPoll& command);
+  void serve(const ipc::GateWait& command);
+  void serve(const ipc::GateOpen& command) { gates_.remove(command.gate)->issue(nullptr); }
 
   /// The mark of the event's latest record.
-  [[nodiscard]] const MarkRef& mark_of(ipc::Id event) { return events_.at(event); }
+  [[nodiscard]] MarkRef mark_of(ipc::Id event) { return events_.at(event)->mark(); }
   void set_mark(ipc::Id event, MarkRef mark);
+
+  /// The client is gone, so its host functions will never run.
+  void part();
 
  private:
   Scheduler& scheduler_;
-  Objects<MarkRef> events_{"events"};
+  Registry<ipc::Token, Event>& shared_events_;
+  Objects<std::shared_ptr<Event>> events_{"events"};
+  Objects<MarkRef> gates_{"host functions"};
 };
 
 }  // namespace ctxbroker::broker

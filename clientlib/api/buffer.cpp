@@ -1,12 +1,8 @@
 #include "clientlib/api/access.hpp"
+#include "clientlib/core/sharing.hpp"
 
 namespace ctxbroker {
 namespace {
-
-struct HandleLayout {
-  std::array<char, 8> magic = {'c', 't', 'x', 'b', 'm', 'e', 'm', '1'};
-  ipc::Token token;
-};
 
 Buffer allocate(const Session& session, std::size_t bytes, bool exportable) {
   return guarded([&] {
@@ -16,13 +12,6 @@ Buffer allocate(const Session& session, std::size_t bytes, bool exportable) {
     return Access::make_buffer(
         std::make_shared<core::Allocation>(core, core->memory.allocate(bytes, exportable)));
   });
-}
-
-template <class Command>
-Buffer import(const Session& session, const Command& command) {
-  const core::SessionRef& core = Access::core(session);
-  const ipc::Placement placement = core->memory.place([&] { return core->channel.call(command); });
-  return Access::make_buffer(std::make_shared<core::Allocation>(core, placement));
 }
 
 }  // namespace
@@ -44,26 +33,24 @@ Buffer Buffer::exportable(const Session& session, std::size_t bytes) {
 
 Buffer Buffer::open(const Session& session, const IpcHandle& handle) {
   return guarded([&] {
-    ipc::Bytes bytes = handle.bytes;
-    const auto layout = ipc::take<HandleLayout>(bytes);
-    if (layout.magic != HandleLayout().magic) {
+    const auto token = core::token_in(handle.bytes, core::HandleKind::kMemory);
+    if (!token)
       throw Failure(Code::kNotFound, "these bytes are not a handle from Buffer::ipc_handle()");
-    }
-    return import(session, ipc::Import{layout.token});
+    return Access::make_buffer(core::import_memory(Access::core(session), ipc::Import{*token}));
   });
 }
 
 Buffer Buffer::open(const Session& session, const CudaIpcHandle& handle) {
-  return guarded([&] { return import(session, ipc::ImportFromCuda{handle.bytes}); });
+  return guarded([&] {
+    return Access::make_buffer(
+        core::import_memory(Access::core(session), ipc::ImportFromCuda{handle.bytes}));
+  });
 }
 
 IpcHandle Buffer::ipc_handle() const {
   return guarded([&] {
     const core::Allocation& own = *live(allocation_, "Buffer");
-    const HandleLayout layout{.token = own.session->channel.call(ipc::Export{own.address})};
-    IpcHandle handle;
-    std::ranges::copy(ipc::bytes_of(layout), handle.bytes.begin());
-    return handle;
+    return IpcHandle{core::export_memory(*own.session, own.address)};
   });
 }
 
@@ -81,10 +68,10 @@ PinnedBuffer::PinnedBuffer(const Session& session, std::size_t bytes) : size_(by
   if (bytes == 0) return;
   guarded([&] {
     const core::SessionRef& core = Access::core(session);
-    memory_.reset(core::pointer_to(core->pinned.allocate(bytes)), [core, bytes](void* memory) {
+    memory_.reset(core::pointer_to(core->pinned.allocate(bytes)), [core](void* memory) {
       core->channel.quietly([&] {
         core->progress.wait_for_all();
-        core->pinned.free(core::address_of(memory), bytes);
+        core->pinned.free(core::address_of(memory));
       });
     });
   });

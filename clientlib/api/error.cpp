@@ -16,6 +16,7 @@ ErrorCode public_code(Code code) {
     case Code::kNotFound:
       return ErrorCode::kNotFound;
     case Code::kNotSupported:
+    case Code::kCaptureUnsupported:
       return ErrorCode::kNotSupported;
     case Code::kLimit:
       return ErrorCode::kLimit;

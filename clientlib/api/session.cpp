@@ -22,8 +22,9 @@ Session::Session(const SessionOptions& options) {
   guarded([&] {
     std::optional<ipc::Backend> backend;
     if (options.backend) backend = static_cast<ipc::Backend>(*options.backend);
-    auto core =
-        std::make_shared<core::Session>(core::choose_broker(backend, options.gpu, options.broker));
+    const ipc::BrokerId id = core::choose_broker(backend, options.gpu, options.broker);
+    const auto core =
+        core::has_drop_in() ? core::process_session(id) : std::make_shared<core::Session>(id);
     const DeviceInfo info{.backend = static_cast<Backend>(core->id.backend()),
                           .name = core->device().name.get(),
                           .gpu = core->id.gpu(),

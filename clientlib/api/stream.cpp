@@ -2,6 +2,7 @@
 #include "clientlib/core/event.hpp"
 #include "clientlib/core/module.hpp"
 #include "clientlib/core/transfer.hpp"
+#include "clientlib/cuda/bridge.hpp"
 
 namespace ctxbroker {
 namespace {
@@ -16,20 +17,20 @@ void check_sizes(std::size_t to, std::size_t from) {
 
 /// The result is valid until this thread's next call.
 ipc::Bytes pack(const core::Function& function, std::span<const ipc::Bytes> arguments) {
-  if (arguments.size() != function.parameters.size()) {
+  if (arguments.size() != function.parameters().size()) {
     throw Failure(Code::kInvalidValue, ipc::printable(function.name), " takes ",
-                  function.parameters.size(), " arguments, not ", arguments.size());
+                  function.parameters().size(), " arguments, not ", arguments.size());
   }
   thread_local std::array<std::byte, 32 << 10> packed;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const auto [offset, size] = function.parameters[i];
+    const auto [offset, size] = function.parameters()[i];
     if (arguments[i].size() != size || offset + std::size_t{size} > packed.size()) {
       throw Failure(Code::kInvalidValue, "argument ", i + 1, " of ", ipc::printable(function.name),
                     " must have ", size, " bytes, not ", arguments[i].size());
     }
     std::ranges::copy(arguments[i], packed.begin() + offset);
   }
-  return ipc::Bytes(packed).first(ipc::packed_size(function.parameters));
+  return ipc::Bytes(packed).first(ipc::packed_size(function.parameters()));
 }
 
 }  // namespace
@@ -99,8 +100,13 @@ void Stream::launch_bytes(const Kernel& kernel, const LaunchConfig& config,
         {grid.x, grid.y, grid.z},
         {block.x, block.y, block.z},
         static_cast<std::uint32_t>(std::min<std::size_t>(shared_bytes, ~0U))};
+    function.check(shape);
     function.launch(*Access::core(*this), shape, pack(function, arguments));
   });
+}
+
+CUstream_st* Stream::native_handle() const {
+  return guarded([&] { return cuda::adopt_stream(Access::core(*this), native_); });
 }
 
 void Stream::record(Event& event) {

@@ -16,19 +16,38 @@ namespace ctxbroker::core {
 namespace {
 
 /// Found when the library loads, as a relative path would change with the working directory.
-const std::filesystem::path& daemon_beside_library = *new std::filesystem::path([] {
+const std::filesystem::path& library_folder = *new std::filesystem::path([] {
   Dl_info self{};
   std::error_code ignored;
   if (dladdr(reinterpret_cast<void*>(&start_broker), &self) == 0) return std::filesystem::path();
-  return std::filesystem::canonical(self.dli_fname, ignored).parent_path().parent_path() /
-         "bin/ctxbrokerd";
+  return std::filesystem::canonical(self.dli_fname, ignored).parent_path();
 }());
+
+/// A NAME=LIST entry without the drop-ins or their folder. The broker needs NVIDIA's libraries.
+std::string without_drop_ins(std::string_view entry) {
+  std::string kept(entry.substr(0, entry.find('=') + 1));
+  const bool preloads = entry.starts_with("LD_PRELOAD=");
+  for (entry.remove_prefix(kept.size()); !entry.empty();) {
+    const std::filesystem::path item = entry.substr(0, entry.find_first_of(preloads ? ": " : ":"));
+    entry.remove_prefix(std::min(entry.size(), item.native().size() + 1));
+    // A bare name is ours if our folder has it.
+    const bool ours =
+        preloads ? item.parent_path().filename() == "ctxbroker" ||
+                       access((library_folder / "ctxbroker" / item.filename()).c_str(), F_OK) == 0
+                 : (item / "").parent_path().filename() == "ctxbroker";
+    if (!ours) kept += ipc::text(kept.ends_with('=') ? "" : ":", item.native());
+  }
+  return kept;
+}
 
 std::vector<std::string> broker_environment(const ipc::Folder& folder) {
   std::vector<std::string> entries{"CTXBROKER_DIR=" + folder.path()};
   for (char** next = environ; next != nullptr && *next != nullptr; ++next) {
     const std::string_view entry = *next;
-    if (!entry.starts_with("CUDA_VISIBLE_DEVICES=") && !entry.starts_with("CTXBROKER_DIR=")) {
+    if (entry.starts_with("LD_PRELOAD=") || entry.starts_with("LD_LIBRARY_PATH=")) {
+      entries.push_back(without_drop_ins(entry));
+    } else if (!entry.starts_with("CUDA_VISIBLE_DEVICES=") &&
+               !entry.starts_with("CTXBROKER_DIR=")) {
       entries.emplace_back(entry);
     }
   }
@@ -81,6 +100,8 @@ std::optional<Failure> start_broker(const ipc::Folder& folder, const ipc::Broker
   const char* const idle = std::getenv("CTXBROKER_IDLE_EXIT");
   const ipc::Fd output(memfd_create("ctxbrokerd-output", MFD_CLOEXEC));
   if (!output) throw Failure::system("start the broker");
+  const std::filesystem::path daemon_beside_library =
+      library_folder.parent_path() / "bin/ctxbrokerd";
   const bool beside = access(daemon_beside_library.c_str(), X_OK) == 0;
   const pid_t child =
       spawn({beside ? daemon_beside_library.string() : "ctxbrokerd", "--detach",

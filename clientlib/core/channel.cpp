@@ -66,4 +66,27 @@ void Channel::send(const ipc::Fd& fd) {
   throw Failure::system("send memory to the broker", error);
 }
 
+void Channel::write_blob(std::span<const Bytes> parts) {
+  std::size_t offset = 0;
+  post(ipc::BlobWrite{0});
+  for (Bytes part : parts) {
+    if (part.size() > ipc::kMaxBlobBytes - offset) {
+      throw Failure(Code::kLimit, "code or a graph may have ", ipc::kMaxBlobBytes >> 20, " MiB");
+    }
+    while (!part.empty()) {
+      const Bytes piece = ipc::take_bytes(part, std::min(ipc::kMaxInlineBytes, part.size()));
+      post(ipc::BlobWrite{offset}, piece);
+      offset += piece.size();
+    }
+  }
+}
+
+std::vector<std::byte> Channel::read_blob() {
+  std::vector<std::byte> blob;
+  std::vector<std::byte> piece;
+  while (call(ipc::BlobRead{blob.size()}, {}, &piece) > blob.size()) ipc::append(blob, piece);
+  post(ipc::BlobWrite{0});
+  return blob;
+}
+
 }  // namespace ctxbroker::core

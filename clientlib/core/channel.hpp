@@ -31,8 +31,12 @@ class Channel {
     return forks_at_start_ != forks.load(std::memory_order_relaxed);
   }
 
+  [[nodiscard]] bool over() const {
+    return forked() || control_.failure.load(std::memory_order_acquire) != Code::kOk;
+  }
+
   void check() const {
-    if (forked() || control_.failure.load(std::memory_order_acquire) != Code::kOk) throw failure();
+    if (over()) throw failure();
   }
 
   [[nodiscard]] Lock lock() {
@@ -81,6 +85,14 @@ class Channel {
   /// Sends a descriptor for the next call. Hold lock_calls().
   void send(const ipc::Fd& fd);
 
+  /// Fills the broker's blob for the next call, or fetches what the last left there. Hold
+  /// lock_calls().
+  void write_blob(std::span<const Bytes> parts);
+  [[nodiscard]] std::vector<std::byte> read_blob();
+
+  /// For a thread that has made another's wait() ready.
+  void wake_waiters() { control_.client_bell.ring_always(); }
+
   /// Waits until `ready()`, a condition on control(). Returns false at the deadline.
   template <class Ready>
   bool wait(const Ready& ready, Clock::time_point deadline = kNoDeadline);
@@ -122,14 +134,14 @@ class Channel {
 template <class Ready>
 bool Channel::wait(const Ready& ready, Clock::time_point deadline) {
   check();
-  const auto over = [&] { return ready() || control_.failure.load() != Code::kOk; };
-  if (control_.may_spin.load(std::memory_order_relaxed) != 0) ipc::spin_until(over, kSpin);
+  const auto ended = [&] { return ready() || control_.failure.load() != Code::kOk; };
+  if (control_.may_spin.load(std::memory_order_relaxed) != 0) ipc::spin_until(ended, kSpin);
   while (!ready()) {
     check();
     const Clock::time_point now = Clock::now();
     if (now >= deadline) return false;
-    control_.client_bell.sleep_unless(over, std::min(kNap, deadline - now));
-    if (!over()) note_hang_up();
+    control_.client_bell.sleep_unless(ended, std::min(kNap, deadline - now));
+    if (!ended()) note_hang_up();
   }
   return true;
 }

@@ -57,9 +57,11 @@ std::optional<Connection> greet(ipc::Socket socket) {
 
 }  // namespace
 
+ipc::Backend default_backend() { return ipc::parse_backend(setting("CTXBROKER_BACKEND", "cuda")); }
+
 ipc::BrokerId choose_broker(std::optional<ipc::Backend> backend, std::string gpu,
                             std::string name) {
-  if (!backend) backend = ipc::parse_backend(setting("CTXBROKER_BACKEND", "cuda"));
+  if (!backend) backend = default_backend();
   if (gpu.empty()) gpu = "0";
   if (name.empty()) name = setting("CTXBROKER_NAME", "default");
   if (backend == ipc::Backend::kCuda && !ipc::is_whole_uuid(gpu)) {

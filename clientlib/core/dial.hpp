@@ -11,6 +11,8 @@
 
 namespace ctxbroker::core {
 
+[[nodiscard]] ipc::Backend default_backend();
+
 /// Fills in what is unset from the environment, and turns `gpu` into a whole UUID.
 [[nodiscard]] ipc::BrokerId choose_broker(std::optional<ipc::Backend> backend, std::string gpu,
                                           std::string name);

@@ -15,12 +15,18 @@ class Event {
 
   [[nodiscard]] ipc::Id id() const { return id_; }
 
+  /// Makes it one with every event that has this token, in any process. Call it first, or never.
+  void share(const ipc::Token& token);
+
   void record(Stream& stream);
   /// Makes the stream's later work wait.
   void hold_back(Stream& stream) const;
 
-  [[nodiscard]] bool done() const { return session_->progress.reached(point()); }
-  void synchronize() const { session_->progress.wait(point()); }
+  [[nodiscard]] bool recorded() const { return shared_ || point().position != 0; }
+  [[nodiscard]] bool done() const;
+  void synchronize() const;
+  /// What waits, from any thread and at any time, for the record that is the latest now.
+  [[nodiscard]] std::function<void()> waiter() const;
 
   /// Throws kInvalidHandle unless both have timing and have been recorded.
   void check_timed(const Event& start) const;
@@ -33,7 +39,8 @@ class Event {
   SessionRef session_;
   ipc::Id id_ = session_->new_id();
   bool timing_;
-  Point point_;  // Guarded by the channel's lock.
+  bool shared_ = false;  // Then only the broker knows the latest record.
+  Point point_;          // Guarded by the channel's lock.
 };
 
 }  // namespace ctxbroker::core

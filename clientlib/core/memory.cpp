@@ -3,9 +3,10 @@
 namespace ctxbroker::core {
 
 ipc::AddressReservation agree_on_addresses(std::uint64_t size,
-                                           const std::function<void(Address)>& offer) {
+                                           const std::function<void(Address)>& offer,
+                                           std::uint64_t alignment) {
   for (int attempt = 0; attempt < 64; ++attempt) {
-    auto reservation = ipc::AddressReservation::anywhere(size);
+    auto reservation = ipc::AddressReservation::anywhere(size, alignment);
     try {
       offer(reservation.address());
       return reservation;
@@ -17,16 +18,23 @@ ipc::AddressReservation agree_on_addresses(std::uint64_t size,
 }
 
 ipc::Placement DeviceMemory::allocate(std::uint64_t size, bool exportable) {
-  const auto call = [&] { return channel_.call(ipc::Allocate{size, exportable ? 1U : 0U}); };
+  ipc::Placement placement{};
+  with_room(size, [&] {
+    placement = place([&] { return channel_.call(ipc::Allocate{size, exportable ? 1U : 0U}); });
+  });
+  return placement;
+}
+
+void DeviceMemory::with_room(std::uint64_t size, const std::function<void()>& take) {
   try {
-    return place(call);
+    return take();
   } catch (const Failure& failure) {
     if (failure.code() != Code::kOutOfMemory) throw;
     const ipc::MemoryQuery::Reply memory = channel_.call(ipc::MemoryQuery{});
     if (size > memory.free + (memory.retiring != 0 ? memory.session : 0)) throw;
     if (memory.retiring != 0) channel_.quietly([&] { progress_.wait_for_all(); });
   }
-  return place(call);
+  take();
 }
 
 ipc::Placement DeviceMemory::place(const std::function<ipc::Placement()>& call) {
@@ -65,6 +73,13 @@ bool DeviceMemory::contains(Address address, std::uint64_t size) {
   channel_.check();
   const std::lock_guard lock(mutex_);
   return ipc::covers(regions_, address, size);
+}
+
+ipc::Placement DeviceMemory::find(Address address) {
+  const std::lock_guard lock(mutex_);
+  const auto found = ipc::find_range(regions_, address);
+  return found == regions_.end() ? ipc::Placement{}
+                                 : ipc::Placement{found->first, found->second.size};
 }
 
 bool DeviceMemory::is_reserved(Address address) {

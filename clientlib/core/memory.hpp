@@ -14,14 +14,18 @@ namespace ctxbroker::core {
 /// Reserves `size` bytes of addresses here and, through `offer`, in the broker. Tries others while
 /// `offer` throws kAddressTaken.
 [[nodiscard]] ipc::AddressReservation agree_on_addresses(std::uint64_t size,
-                                                         const std::function<void(Address)>& offer);
+                                                         const std::function<void(Address)>& offer,
+                                                         std::uint64_t alignment = ipc::kPageBytes);
 
 /// The device memory that a session has. Thread-safe.
 class DeviceMemory {
  public:
   DeviceMemory(Channel& channel, Progress& progress) : channel_(channel), progress_(progress) {}
 
-  /// Waits for freed memory to come back before it throws kOutOfMemory.
+  /// Runs `take`, which asks the broker for `size` bytes. If that throws kOutOfMemory, waits for
+  /// freed memory to come back, and runs it again.
+  void with_room(std::uint64_t size, const std::function<void()>& take);
+
   [[nodiscard]] ipc::Placement allocate(std::uint64_t size, bool exportable);
 
   /// Repeats `call`, which has the broker map something, with more addresses for as long as it asks
@@ -35,6 +39,8 @@ class DeviceMemory {
 
   /// Whether all these bytes are the session's.
   [[nodiscard]] bool contains(Address address, std::uint64_t size);
+  /// What holds `address`. The size is 0 if nothing does.
+  [[nodiscard]] ipc::Placement find(Address address);
   /// Whether the address is in a range that is set aside for the device.
   [[nodiscard]] bool is_reserved(Address address);
 

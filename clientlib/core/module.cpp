@@ -1,5 +1,7 @@
 #include "clientlib/core/module.hpp"
 
+#include <fstream>
+
 #include "ipc/image.hpp"
 
 namespace ctxbroker::core {
@@ -17,38 +19,75 @@ void check_sizes(const Sizes& sizes, const Sizes& limits, std::string_view what)
 
 }  // namespace
 
-void Function::launch(Stream& stream, const ipc::LaunchShape& shape, Bytes packed) const {
-  stream.session().check_owns(*session, "the kernel");
-  const ipc::Device& device = session->device();
+void Jit::conclude(const ipc::JitResult& result, Bytes logs) {
+  info = ipc::as_text(ipc::take_bytes(logs, result.info_bytes));
+  error = ipc::as_text(ipc::take_bytes(logs, result.error_bytes));
+  if (result.code == Code::kOk) return;
+  std::string line = error;
+  std::ranges::replace(line, '\n', ' ');
+  throw Failure(result.code, ipc::as_text(logs), line.empty() ? "" : ": ",
+                ipc::printable(line, 2000));
+}
+
+Function::Function(Session& owner, ipc::Id module, std::string_view kernel_name)
+    : session(owner), name(kernel_name) {
+  std::vector<std::byte> layout;
+  std::ranges::copy(
+      session.channel.call(ipc::FunctionGet{module, id}, ipc::text_bytes(name), &layout),
+      attributes_.begin());
+  Bytes rest = layout;
+  parameters_ = ipc::take_many<ipc::Parameter>(rest);
+}
+
+void Function::set_attribute(std::uint32_t which, std::int32_t value) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = settings_.find(which); known != settings_.end() && known->second == value)
+    return;
+  std::ranges::copy(session.channel.call(ipc::FunctionSet{id, which, value}), attributes_.begin());
+  settings_[which] = value;
+  occupancies_.clear();
+}
+
+std::uint64_t Function::occupancy(ipc::Occupancy question) {
+  constexpr std::size_t kRemembered = 1024;
+  question.function = id;
+  const std::lock_guard lock(mutex_);
+  if (const auto known = occupancies_.find(question); known != occupancies_.end())
+    return known->second;
+  const std::uint64_t answer = session.channel.call(question);
+  if (occupancies_.size() >= kRemembered) occupancies_.clear();
+  return occupancies_[question] = answer;
+}
+
+void Function::check(const ipc::LaunchShape& shape) const {
+  const ipc::Device& device = session.device();
   check_sizes(shape.grid, device.max_grid, "grid");
   check_sizes(shape.block, device.max_block, "block");
   const std::uint32_t threads = shape.block[0] * shape.block[1] * shape.block[2];
-  if (threads > limits.max_block_threads) {
+  if (const auto most = static_cast<std::uint32_t>(attribute(ipc::kMaxBlockThreads));
+      threads > most) {
     throw Failure(
         threads > device.max_block_threads ? Code::kInvalidValue : Code::kLaunchOutOfResources,
         "a block of ", ipc::printable(name), " cannot have ", threads, " threads; the limit is ",
-        limits.max_block_threads);
+        most);
   }
-  if (const std::uint32_t most = device.max_shared_bytes - limits.static_shared_bytes;
+  if (const std::uint32_t most = device.max_shared_bytes - attribute(ipc::kStaticSharedBytes);
       shape.shared_bytes > most) {
     throw Failure(Code::kInvalidValue, ipc::printable(name), " can have at most ", most,
                   " bytes of dynamic shared memory");
   }
+}
+
+void Function::launch(Stream& stream, const ipc::LaunchShape& shape, Bytes packed) const {
+  stream.session().check_owns(session, "the kernel");
   stream.submit(ipc::Launch{id, shape}, packed);
 }
 
-Module::Module(SessionRef session, Bytes image) : session_(std::move(session)) {
-  if (image.size() > ipc::kMaxImageBytes) {
-    throw Failure(Code::kLimit, "a code image may have ", ipc::kMaxImageBytes >> 20, " MiB");
-  }
-  image = image.first(ipc::measure_image(image.data(), image.size()).size);
-  Channel& channel = session_->channel;
-  const auto calling = channel.lock_calls();
-  for (std::size_t offset = 0; offset < image.size(); offset += ipc::kMaxInlineBytes) {
-    channel.post(ipc::ImagePart{offset},
-                 image.subspan(offset, std::min(ipc::kMaxInlineBytes, image.size() - offset)));
-  }
-  channel.call(ipc::ModuleLoad{id_});
+Module::Module(SessionRef session, std::span<const Bytes> images, Jit& jit, bool lazy)
+    : session_(std::move(session)) {
+  const auto calling = session_->channel.lock_calls();
+  session_->channel.write_blob(images);
+  jit.call(session_->channel, ipc::ModuleLoad{id_, lazy ? 1U : 0U});
 }
 
 Module::~Module() {
@@ -58,17 +97,24 @@ Module::~Module() {
   });
 }
 
+std::vector<std::string> Module::function_names() {
+  const auto calling = session_->channel.lock_calls();
+  session_->channel.call(ipc::ModuleList{id_});
+  std::istringstream list(std::string(ipc::as_text(session_->channel.read_blob())));
+  std::vector<std::string> names;
+  for (std::string name; std::getline(list, name, '\0');) names.push_back(name);
+  return names;
+}
+
+void Module::find_function(std::string_view name) {
+  session_->channel.call(ipc::FunctionFind{id_}, ipc::text_bytes(name));
+}
+
 Function& Module::function(std::string_view name) {
   session_->channel.check();
   const std::lock_guard lock(mutex_);
   if (const auto known = functions_.find(name); known != functions_.end()) return known->second;
-  Function function{session_.get(), session_->new_id(), std::string(name)};
-  std::vector<std::byte> layout;
-  function.limits =
-      session_->channel.call(ipc::FunctionGet{id_, function.id}, ipc::text_bytes(name), &layout);
-  for (Bytes rest = layout; !rest.empty();)
-    function.parameters.push_back(ipc::take<ipc::Parameter>(rest));
-  return functions_.emplace(name, std::move(function)).first->second;
+  return functions_.try_emplace(std::string(name), *session_, id_, name).first->second;
 }
 
 ipc::Placement Module::global(std::string_view name) {
@@ -79,6 +125,21 @@ ipc::Placement Module::global(std::string_view name) {
       [&] { return session_->channel.call(ipc::GlobalGet{id_}, ipc::text_bytes(name)); });
   globals_.emplace(name, variable);
   return variable;
+}
+
+std::string read_image(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  const std::string name = ipc::printable(path.native());
+  if (error) throw Failure(Code::kNotFound, "cannot read ", name, ": ", error.message());
+  if (size > ipc::kMaxImageBytes)
+    throw Failure(Code::kLimit, name, " is too large for a code image");
+  std::string image(size, '\0');
+  if (!std::ifstream(path, std::ios::binary)
+           .read(image.data(), static_cast<std::streamsize>(size))) {
+    throw Failure(Code::kNotFound, "cannot read ", name, "; check its permissions");
+  }
+  return image;
 }
 
 }  // namespace ctxbroker::core

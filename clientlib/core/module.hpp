@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <string>
@@ -9,27 +11,72 @@
 
 namespace ctxbroker::core {
 
-/// A kernel. It lives as long as its module.
+/// The options of a compilation, and what the compiler said.
+struct Jit {
+  std::vector<ipc::JitOption> options;
+  std::string info, error;
+
+  /// Sends `command` with `tail` and the options, and keeps the logs. Throws if it failed.
+  template <class Command>
+  void call(Channel& channel, const Command& command, std::string_view tail = {}) {
+    std::vector<std::byte> bytes;
+    ipc::append(bytes, ipc::text_bytes(tail));
+    ipc::append(bytes, std::as_bytes(std::span(options)));
+    std::vector<std::byte> logs;
+    const ipc::JitResult result = channel.call(command, bytes, &logs);
+    conclude(result, logs);
+  }
+
+ private:
+  void conclude(const ipc::JitResult& result, Bytes logs);
+};
+
+/// A kernel. It lives as long as its module. Thread-safe.
 class Function {
  public:
-  /// Checks the shape as the driver would. `packed` has ipc::packed_size(parameters) bytes.
+  /// Loads it. Throws kNotFound.
+  Function(Session& owner, ipc::Id module, std::string_view kernel_name);
+
+  [[nodiscard]] std::int32_t attribute(std::uint32_t which) const {
+    return attributes_[which].load(std::memory_order_relaxed);
+  }
+  /// Both ask the broker only what they have not asked before.
+  void set_attribute(std::uint32_t which, std::int32_t value);
+  [[nodiscard]] std::uint64_t occupancy(ipc::Occupancy question);
+
+  /// Throws if the driver would refuse the sizes. Any shared memory that the device has is allowed.
+  void check(const ipc::LaunchShape& shape) const;
+  /// The shape must have passed check(). `packed` has ipc::packed_size(parameters()) bytes.
   void launch(Stream& stream, const ipc::LaunchShape& shape, Bytes packed) const;
 
-  Session* session;
-  ipc::Id id;
-  std::string name;
-  ipc::FunctionLimits limits;
-  std::vector<ipc::Parameter> parameters;
+  [[nodiscard]] const std::vector<ipc::Parameter>& parameters() const { return parameters_; }
+
+  Session& session;
+  const ipc::Id id = session.new_id();
+  const std::string name;
+
+ private:
+  std::vector<ipc::Parameter> parameters_;
+  std::array<std::atomic<std::int32_t>, ipc::kFunctionAttributes> attributes_;
+  std::mutex mutex_;
+  std::map<std::uint32_t, std::int32_t> settings_;
+  std::map<ipc::Occupancy, std::uint64_t> occupancies_;
 };
 
 /// Thread-safe.
 class Module {
  public:
-  Module(SessionRef session, Bytes image);
+  /// `images` holds an image, then any that were prelinked with it. For `lazy` see ipc::ModuleLoad.
+  Module(SessionRef session, std::span<const Bytes> images, Jit& jit, bool lazy = false);
   Module(const Module&) = delete;
   ~Module();
 
-  /// Both throw kNotFound, and ask the broker only once for each name.
+  [[nodiscard]] std::vector<std::string> function_names();
+
+  // These throw kNotFound.
+
+  /// Does not load the kernel.
+  void find_function(std::string_view name);
   [[nodiscard]] Function& function(std::string_view name);
   [[nodiscard]] ipc::Placement global(std::string_view name);
 
@@ -40,5 +87,8 @@ class Module {
   std::map<std::string, Function, std::less<>> functions_;
   std::map<std::string, ipc::Placement, std::less<>> globals_;
 };
+
+/// The bytes of a file of code. Throws kNotFound.
+[[nodiscard]] std::string read_image(const std::filesystem::path& path);
 
 }  // namespace ctxbroker::core

@@ -2,24 +2,22 @@
 
 #include <dlfcn.h>
 
+#include <tuple>
+
 #include "clientlib/core/common.hpp"
 #include "ipc/gpu_name.hpp"
+#include "ipc/nvidia_library.hpp"
 
 namespace ctxbroker::core {
 namespace {
 
 std::vector<std::string> ask_driver() {
-  void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    throw Failure(Code::kNoDevice, "no GPU: the NVIDIA driver (libcuda.so.1) is not installed; ",
-                  "install it, or use --backend host");
-  }
   const auto call = [&]<class... Arguments>(const char* name, Arguments... arguments) {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+    const auto function = reinterpret_cast<int (*)(Arguments...)>(nvidia_symbol(name));
     const int result = function != nullptr ? function(arguments...) : -1;
     if (result == 0) return;
     const char* words = nullptr;
-    if (void* const explain = dlsym(library, "cuGetErrorString")) {
+    if (void* const explain = nvidia_symbol("cuGetErrorString")) {
       reinterpret_cast<int (*)(int, const char**)>(explain)(result, &words);
     }
     throw Failure(Code::kNoDevice, "no GPU: ", words != nullptr ? words : "the driver is unusable",
@@ -39,6 +37,14 @@ std::vector<std::string> ask_driver() {
 }
 
 }  // namespace
+
+bool has_drop_in() { return ipc::load_drop_in_if_first(); }
+
+void* nvidia_symbol(const char* name) {
+  // Of two libraries with one name, later requests get the one that was loaded first.
+  static void* const library = (std::ignore = has_drop_in(), ipc::open_nvidia_library());
+  return dlsym(library, name);
+}
 
 const std::vector<std::string>& visible_gpus() {
   // Kept, as the driver refuses a forked child. Never destroyed, for calls made during exit.

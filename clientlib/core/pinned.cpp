@@ -20,9 +20,11 @@ Address PinnedPool::allocate(std::uint64_t size) {
                   host_bytes >> 20, " MiB");
   }
   channel_.check();
-  size = ipc::round_up(size, kAlignment);
   for (std::unique_lock lock(mutex_);;) {
-    if (const auto address = free_.take(size)) return *address;
+    if (const auto address = free_.take(ipc::round_up(size, kAlignment))) {
+      blocks_[*address] = {size};
+      return *address;
+    }
     const std::uint64_t usual = ipc::kPageBytes << std::min<std::size_t>(segments_.size(), 5);
     lock.unlock();
     Segment segment = create_segment(std::max(usual, ipc::round_up(size, ipc::kPageBytes)));
@@ -44,8 +46,9 @@ PinnedPool::Segment PinnedPool::create_segment(std::uint64_t size) {
   return segment;
 }
 
-void PinnedPool::free(Address address, std::uint64_t size) {
+void PinnedPool::free(Address address) {
   const std::lock_guard lock(mutex_);
+  const std::uint64_t size = blocks_.extract(address).mapped().size;
   const std::optional<Address> emptied = free_.give(address, ipc::round_up(size, kAlignment));
   if (!emptied || segments_.at(*emptied).size <= kMaxKeptSegment) return;
   free_.remove_arena(*emptied);
@@ -57,6 +60,13 @@ bool PinnedPool::contains(Address address, std::uint64_t size) {
   channel_.check();
   const std::lock_guard lock(mutex_);
   return ipc::covers(segments_, address, size);
+}
+
+ipc::Placement PinnedPool::find(Address address) {
+  const std::lock_guard lock(mutex_);
+  const auto found = ipc::find_range(blocks_, address);
+  return found == blocks_.end() ? ipc::Placement{}
+                                : ipc::Placement{found->first, found->second.size};
 }
 
 }  // namespace ctxbroker::core

@@ -18,9 +18,11 @@ class PinnedPool {
 
   [[nodiscard]] Address allocate(std::uint64_t size);
   /// No queued work may still use the block.
-  void free(Address address, std::uint64_t size);
+  void free(Address address);
 
   [[nodiscard]] bool contains(Address address, std::uint64_t size);
+  /// The block that holds `address`. The size is 0 if none does.
+  [[nodiscard]] ipc::Placement find(Address address);
 
  private:
   struct Segment {
@@ -28,11 +30,16 @@ class PinnedPool {
     ipc::Segment mapping;
   };
 
+  struct Block {
+    std::uint64_t size;
+  };
+
   [[nodiscard]] Segment create_segment(std::uint64_t size);
 
   Channel& channel_;
   std::mutex mutex_;
   ipc::RangeMap<Segment> segments_;
+  ipc::RangeMap<Block> blocks_;
   ipc::FreeList free_;
 };
 

@@ -2,7 +2,7 @@
 
 namespace ctxbroker::core {
 
-Progress::Counter& Progress::open(int priority) {
+Progress::Counter& Progress::open(int priority, const void* scope) {
   for (bool waited = false;; waited = true) {
     Channel::Lock lock = channel_.lock();
     const auto finished = std::ranges::find_if(
@@ -22,6 +22,7 @@ Progress::Counter& Progress::open(int priority) {
       wait(oldest);
       continue;
     }
+    counter->scope = scope;
     channel_.push(lock, ipc::StreamOpen{counter->slot, priority});
     return *counter;
   }
@@ -70,13 +71,14 @@ void Progress::wait_watched(std::span<const Point> points) {
   }
 }
 
-void Progress::wait_for_all() {
+void Progress::wait_for_all(const void* scope) {
   std::vector<Point> ends;
   {
     const Channel::Lock lock = channel_.lock();
     for (const Counter& counter : counters_) {
       const Point end = counter.end();
-      if (known_reached(end)) continue;
+      const bool elsewhere = scope != nullptr && counter.scope != nullptr && counter.scope != scope;
+      if (elsewhere || known_reached(end)) continue;
       channel_.push(lock, ipc::Watch{end.position, end.slot});
       ends.push_back(end);
     }

@@ -19,6 +19,7 @@ class Progress {
  public:
   struct Counter {
     ipc::Slot slot = 0;
+    const void* scope = nullptr;
     std::atomic<std::uint64_t> submitted = 0;  ///< Grows under the channel's lock.
 
     [[nodiscard]] Point end() const { return {slot, submitted.load(std::memory_order_relaxed)}; }
@@ -26,8 +27,8 @@ class Progress {
 
   explicit Progress(Channel& channel) : channel_(channel) {}
 
-  /// Throws kLimit.
-  [[nodiscard]] Counter& open(int priority);
+  /// A stream with no `scope` is in every scope. Throws kLimit.
+  [[nodiscard]] Counter& open(int priority, const void* scope);
   void close(Counter& counter);
 
   /// From what the broker has published, which may lag.
@@ -41,8 +42,8 @@ class Progress {
   void check_not_stalled(Point point);
   [[nodiscard]] bool reached(Point point);
   void wait(Point point);
-  /// Waits for everything submitted so far.
-  void wait_for_all();
+  /// Waits for everything submitted so far to the streams of `scope`, or to all.
+  void wait_for_all(const void* scope = nullptr);
 
  private:
   [[nodiscard]] std::uint64_t completed(ipc::Slot slot) const {

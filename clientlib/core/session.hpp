@@ -41,6 +41,9 @@ class Session {
 };
 using SessionRef = std::shared_ptr<Session>;
 
+/// The session that the drop-in and the typed API share. A new one replaces one that is over.
+[[nodiscard]] SessionRef process_session(const ipc::BrokerId& id);
+
 /// Device memory that a session holds until this is destroyed.
 class Allocation {
  public:

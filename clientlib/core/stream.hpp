@@ -7,8 +7,8 @@ namespace ctxbroker::core {
 /// Thread-safe.
 class Stream {
  public:
-  explicit Stream(SessionRef session, int priority = 0)
-      : session_(std::move(session)), counter_(session_->progress.open(priority)) {}
+  explicit Stream(SessionRef session, int priority = 0, const void* scope = nullptr)
+      : session_(std::move(session)), counter_(session_->progress.open(priority, scope)) {}
   Stream(const Stream&) = delete;
   ~Stream() {
     session_->channel.quietly([&] { session_->progress.close(counter_); });
@@ -20,6 +20,9 @@ class Stream {
 
   /// Waits while the stream has a full window of unfinished commands.
   void make_room() {
+    if (capturing.load(std::memory_order_relaxed)) {
+      throw Failure(Code::kCaptureUnsupported, "this call cannot be captured into a CUDA graph");
+    }
     const auto [slot, position] = end();
     if (position < ipc::kStreamWindow) return;
     if (session_->progress.known_reached({slot, position - ipc::kStreamWindow + 1})) return;
@@ -43,6 +46,9 @@ class Stream {
 
   [[nodiscard]] bool done() const { return session_->progress.reached(end()); }
   void synchronize() const { session_->progress.wait(end()); }
+
+  /// Set by the drop-in. Work that reaches this class meanwhile would bypass the graph.
+  std::atomic<bool> capturing = false;
 
  private:
   SessionRef session_;

@@ -1,7 +1,5 @@
 #include "clientlib/core/transfer.hpp"
 
-#include <bit>
-
 namespace ctxbroker::core {
 namespace {
 
@@ -9,6 +7,8 @@ namespace {
 /// another.
 class Staging {
  public:
+  static constexpr std::uint64_t kChunkBytes = 512 << 10;
+
   Staging(Stream& stream, std::uint64_t size) : session_(stream.session()), size_(size) {
     session_.progress.check_not_stalled(stream.end());
     memory_ = session_.pinned.allocate(std::min(size_, kSlots * kChunkBytes));
@@ -19,7 +19,7 @@ class Staging {
     session_.channel.quietly([&] {
       const auto idle = [&](Point point) { return session_.progress.known_reached(point); };
       if (std::ranges::all_of(in_use_until_, idle)) {
-        session_.pinned.free(memory_, std::min(size_, kSlots * kChunkBytes));
+        session_.pinned.free(memory_);
       }
     });
   }
@@ -47,7 +47,6 @@ class Staging {
 
  private:
   static constexpr std::uint64_t kSlots = 4;
-  static constexpr std::uint64_t kChunkBytes = 512 << 10;
 
   Session& session_;
   std::uint64_t size_;
@@ -59,6 +58,33 @@ void check_host_memory(Session& session, Bytes bytes) {
   const Address address = address_of(bytes.data());
   if (address == 0 || session.memory.is_reserved(address) || session.memory.contains(address, 1)) {
     throw Failure(Code::kInvalidValue, ipc::hex(address), " is not host memory");
+  }
+}
+
+/// Carries as many rows at a time as fit in a chunk. Exactly one end is pageable.
+void stage_box(Stream& stream, const ipc::Box& box, bool uploads) {
+  const std::uint64_t batch = std::max<std::uint64_t>(1, Staging::kChunkBytes / box.width);
+  for (std::uint64_t z = 0; z < box.depth; ++z) {
+    for (std::uint64_t y = 0; y < box.height; y += batch) {
+      const ipc::Pitched to{box.to.row(y, z), box.to.pitch};
+      const ipc::Pitched from{box.from.row(y, z), box.from.pitch};
+      const std::uint64_t rows = std::min(batch, box.height - y);
+      if (rows == 1) {
+        copy_any(stream, {to, from, box.width, 1, 1});
+        continue;
+      }
+      Staging(stream, rows * box.width)
+          .run(
+              [&](Address staged, std::uint64_t, std::uint64_t) {
+                const ipc::Box in{{staged, box.width}, from, box.width, rows, 1};
+                if (!uploads) return stream.submit(ipc::CopyBox{in});
+                ipc::copy_on_host(in);
+                return stream.submit(ipc::CopyBox{{to, in.to, box.width, rows, 1}});
+              },
+              [&](Address staged, std::uint64_t, std::uint64_t) {
+                if (!uploads) ipc::copy_on_host({to, {staged, box.width}, box.width, rows, 1});
+              });
+    }
   }
 }
 
@@ -109,19 +135,54 @@ void download(Stream& stream, std::span<std::byte> to, Address from) {
           });
 }
 
+bool is_pageable(Session& session, Address address) {
+  return !session.memory.contains(address, 1) && !session.pinned.contains(address, 1) &&
+         !session.memory.is_reserved(address);
+}
+
+void copy_any(Stream& stream, const ipc::Box& box) {
+  Session& session = stream.session();
+  const std::uint64_t to_bytes = ipc::reach(box, box.to);
+  const std::uint64_t from_bytes = ipc::reach(box, box.from);
+  if (to_bytes == 0) return;
+  if (box.to.address == 0 || box.from.address == 0)
+    throw Failure(Code::kInvalidValue, "a copy has a null pointer");
+  const bool to_pageable = is_pageable(session, box.to.address);
+  const bool from_pageable = is_pageable(session, box.from.address);
+  if (!to_pageable) session.check_memory(box.to.address, to_bytes, "the target");
+  if (!from_pageable) session.check_memory(box.from.address, from_bytes, "the source");
+  const bool dense = std::max(to_bytes, from_bytes) == box.width * box.height * box.depth;
+  const auto on_host = [&](const ipc::Pitched& end) {
+    return session.pinned.contains(end.address, 1);
+  };
+
+  if (!to_pageable && !from_pageable) {
+    if (dense) {
+      stream.submit(ipc::Copy{box.to.address, box.from.address, to_bytes});
+    } else {
+      stream.submit(ipc::CopyBox{box});
+    }
+  } else if ((to_pageable || on_host(box.to)) && (from_pageable || on_host(box.from))) {
+    stream.synchronize();
+    ipc::copy_on_host(box);
+  } else if (dense && from_pageable) {
+    upload(stream, box.to.address, {pointer_to(box.from.address), from_bytes});
+  } else if (dense) {
+    download(stream, {pointer_to(box.to.address), to_bytes}, box.from.address);
+  } else {
+    stage_box(stream, box, from_pageable);
+  }
+}
+
 void fill(Stream& stream, Address to, std::uint64_t size, std::uint64_t value,
           std::uint64_t width) {
-  if (!std::has_single_bit(width) || width > 8) {
-    throw Failure(Code::kInvalidValue, "cannot fill with a value of ", width,
-                  " bytes; use 1, 2, 4 or 8");
-  }
-  if ((to | size) % width != 0) {
+  const ipc::Fill command{to, size / width, value, static_cast<std::uint32_t>(width)};
+  if (ipc::reach(command) != size) {
     throw Failure(Code::kInvalidValue, "to fill with a value of ", width,
-                  " bytes, the address and the size must be multiples of ", width);
+                  " bytes, the size must be a multiple of ", width);
   }
   stream.session().check_memory(to, size, "the target");
-  if (size > 0)
-    stream.submit(ipc::Fill{to, size / width, value, static_cast<std::uint32_t>(width)});
+  if (size > 0) stream.submit(command);
 }
 
 }  // namespace ctxbroker::core

@@ -28,9 +28,14 @@ void free_memory(core::Address address);
 /// Queues something on streams: one for each handle that was given, in the same order.
 using StreamWork = std::function<void(std::span<const std::shared_ptr<core::Stream>>)>;
 
-/// Runs `work` under CUDA's rules for these streams, default streams included. If they are
-/// capturing, it becomes a node of the graph instead, and runs at each launch.
-void submit(std::span<CUstream_st* const> streams, StreamWork work);
+/// Runs `work` under CUDA's rules for these streams, taking default streams to be those of device
+/// `ordinal`. If they are capturing, it becomes a node of the graph instead, and runs at each
+/// launch.
+void submit(int ordinal, std::span<CUstream_st* const> streams, StreamWork work);
+
+/// The handle for a stream of the typed API. The first call fills `owner`, which keeps it valid.
+[[nodiscard]] CUstream_st* adopt_stream(const std::shared_ptr<core::Stream>& stream,
+                                        std::shared_ptr<CUstream_st>& owner);
 
 /// Says once on standard error that the call `name` is not supported.
 void report_refusal(std::string_view name);

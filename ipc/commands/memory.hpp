@@ -57,9 +57,60 @@ struct MemoryQuery {
   };
 };
 
-#define CTXBROKER_MEMORY_COMMANDS(ROW)                                             \
-  ROW(RangeAdd)                                                                    \
-  ROW(Allocate) ROW(Free) ROW(PinnedMap) ROW(Export) ROW(Import) ROW(ExportToCuda) \
-      ROW(ImportFromCuda) ROW(MemoryQuery)
+// Virtual memory, which the client places itself. Free unmaps it.
+
+/// May fail with kAddressTaken.
+struct RangeReserve {
+  Address address;
+  std::uint64_t size;
+  using Reply = Done;
+};
+struct RangeRelease {
+  Address address;
+};
+struct PagesCreate {
+  Id pages;
+  std::uint64_t size;
+  using Reply = Done;
+};
+/// Fails with kAddressTaken while queued work delays the unmapping of what was there.
+struct PagesMap {
+  Id pages;
+  Address address;
+  using Reply = Done;
+};
+struct PagesRelease {
+  Id pages;
+};
+struct PagesExport {
+  Id pages;
+  using Reply = Token;
+};
+/// Replies with the size.
+struct PagesImport {
+  Id pages;
+  Token token;
+  using Reply = std::uint64_t;
+};
+
+// clang-format off
+#define CTXBROKER_MEMORY_COMMANDS(ROW) \
+  ROW(RangeAdd) \
+  ROW(Allocate) \
+  ROW(Free) \
+  ROW(PinnedMap) \
+  ROW(Export) \
+  ROW(Import) \
+  ROW(ExportToCuda) \
+  ROW(ImportFromCuda) \
+  ROW(MemoryQuery) \
+  ROW(RangeReserve) \
+  ROW(RangeRelease) \
+  ROW(PagesCreate) \
+  ROW(PagesMap) \
+  ROW(PagesRelease) \
+  ROW(PagesExport) \
+  ROW(PagesImport)
+// clang-format on
 
 }  // namespace ctxbroker::ipc

@@ -1,36 +1,41 @@
-// Modules.
+// Code: modules, their kernels and variables, and the linker.
 #pragma once
 
 #include "ipc/commands/memory.hpp"
 
 namespace ctxbroker::ipc {
 
-/// Tail: the part of an image that starts at `offset`. Offset 0 starts a new image.
-struct ImagePart {
-  std::uint64_t offset;
+/// A CUjit_option whose value is a number.
+struct JitOption {
+  std::uint32_t option, value;
 };
-/// Loads the image that was just sent.
+/// Whether the option is such a one. The others carry pointers, and never leave the client.
+[[nodiscard]] constexpr bool is_plain_jit_option(std::uint32_t option) {
+  return option <= 1 || (option >= 7 && option <= 16) || (option >= 20 && option <= 24) ||
+         (option >= 29 && option <= 34);
+}
+/// A call that compiles does not fail by its reply's code, so that its logs come back too.
+/// Tail: the information log, the error log and the failure's message.
+struct JitResult {
+  Code code;
+  std::uint32_t info_bytes, error_bytes;
+};
+
+/// The blob holds an image, then any that were prelinked with it. Tail: JitOptions.
 struct ModuleLoad {
   Id module;
-  using Reply = Done;
+  /// If not 0, nothing is compiled or put on the GPU until a kernel or a variable is asked for.
+  std::uint32_t lazy;
+  using Reply = JitResult;
 };
 /// Takes effect when all the work queued so far has finished.
 struct ModuleUnload {
   Id module;
 };
-struct Parameter {
-  std::uint16_t offset, size;
-};
-[[nodiscard]] inline std::size_t packed_size(std::span<const Parameter> parameters) {
-  return parameters.empty() ? 0 : parameters.back().offset + std::size_t{parameters.back().size};
-}
-struct FunctionLimits {
-  std::uint32_t max_block_threads, static_shared_bytes;
-};
-/// Tail: the name. The reply's tail: a Parameter for each.
-struct FunctionGet {
-  Id module, function;
-  using Reply = FunctionLimits;
+/// Puts the names of the kernels in the blob, each ending in a NUL.
+struct ModuleList {
+  Id module;
+  using Reply = Done;
 };
 /// Tail: the name.
 struct GlobalGet {
@@ -38,7 +43,97 @@ struct GlobalGet {
   using Reply = Placement;
 };
 
+struct Parameter {
+  std::uint16_t offset, size;
+};
+[[nodiscard]] inline std::size_t packed_size(std::span<const Parameter> parameters) {
+  return parameters.empty() ? 0 : parameters.back().offset + std::size_t{parameters.back().size};
+}
+/// Indexes FunctionAttributes. The numbers are CUfunction_attribute's.
+enum FunctionAttribute : std::uint32_t {
+  kMaxBlockThreads = 0,
+  kStaticSharedBytes = 1,
+  kMaxDynamicSharedBytes = 8,
+  kFunctionAttributes = 16,
+  kCacheConfig = 100,  ///< Only for FunctionSet.
+};
+using FunctionAttributes = std::array<std::int32_t, kFunctionAttributes>;
+
+/// Fails unless the kernel exists, but does not load it. Tail: the name.
+struct FunctionFind {
+  Id module;
+  using Reply = Done;
+};
+/// Tail: the name. The reply's tail: a Parameter for each.
+struct FunctionGet {
+  Id module, function;
+  using Reply = FunctionAttributes;
+};
+struct FunctionSet {
+  Id function;
+  std::uint32_t attribute;
+  std::int32_t value;
+  using Reply = FunctionAttributes;
+};
+
+struct LaunchShape {
+  std::array<std::uint32_t, 3> grid, block;
+  std::uint32_t shared_bytes;
+  std::array<std::uint8_t, 3> cluster;  ///< All 0 if the launch gives none.
+  std::uint8_t cluster_policy;          ///< A CUclusterSchedulingPolicy.
+  std::uint16_t cooperative;
+  std::uint16_t programmatic;  ///< May start before the kernel ahead of it has ended.
+  auto operator<=>(const LaunchShape&) const = default;
+};
+enum class OccupancyKind : std::uint32_t {
+  kBlocksPerMultiprocessor,  ///< `argument` has the flags.
+  kSharedBytesPerBlock,      ///< `argument` has the blocks on a multiprocessor.
+  kClusters,
+  kClusterSize,
+};
+struct Occupancy {
+  Id function;
+  LaunchShape shape;
+  OccupancyKind kind;
+  std::uint32_t argument;
+  auto operator<=>(const Occupancy&) const = default;
+  using Reply = std::uint64_t;
+};
+
+/// Tail: JitOptions.
+struct LinkCreate {
+  Id link;
+  using Reply = JitResult;
+};
+/// The blob holds the input. Tail: its name, then JitOptions.
+struct LinkAdd {
+  Id link;
+  std::uint32_t input_type, name_bytes;
+  using Reply = JitResult;
+};
+/// Puts the cubin in the blob.
+struct LinkComplete {
+  Id link;
+  using Reply = JitResult;
+};
+struct LinkDestroy {
+  Id link;
+};
+
+// clang-format off
 #define CTXBROKER_MODULES_COMMANDS(ROW) \
-  ROW(ImagePart) ROW(ModuleLoad) ROW(ModuleUnload) ROW(FunctionGet) ROW(GlobalGet)
+  ROW(ModuleLoad) \
+  ROW(ModuleUnload) \
+  ROW(ModuleList) \
+  ROW(GlobalGet) \
+  ROW(FunctionFind) \
+  ROW(FunctionGet) \
+  ROW(FunctionSet) \
+  ROW(Occupancy) \
+  ROW(LinkCreate) \
+  ROW(LinkAdd) \
+  ROW(LinkComplete) \
+  ROW(LinkDestroy)
+// clang-format on
 
 }  // namespace ctxbroker::ipc

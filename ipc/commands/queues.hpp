@@ -38,6 +38,12 @@ struct QueuePop {
   };
 };
 
-#define CTXBROKER_QUEUES_COMMANDS(ROW) ROW(QueueOpen) ROW(QueueClose) ROW(QueuePush) ROW(QueuePop)
+// clang-format off
+#define CTXBROKER_QUEUES_COMMANDS(ROW) \
+  ROW(QueueOpen) \
+  ROW(QueueClose) \
+  ROW(QueuePush) \
+  ROW(QueuePop)
+// clang-format on
 
 }  // namespace ctxbroker::ipc

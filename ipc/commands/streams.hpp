@@ -43,9 +43,43 @@ struct EventDestroy {
   Id event;
 };
 
-#define CTXBROKER_STREAMS_COMMANDS(ROW)                                                   \
-  ROW(StreamOpen)                                                                         \
-  ROW(StreamClose) ROW(Watch) ROW(Poll) ROW(EventRecord) ROW(EventWait) ROW(EventElapsed) \
-      ROW(EventDestroy)
+/// Makes the event one with all others that have this token, in any session. A token that none has
+/// starts as a finished event.
+struct EventShare {
+  Id event;
+  Token token;
+  using Reply = Done;
+};
+/// Replies whether the latest record has finished.
+struct EventPoll {
+  Id event;
+  using Reply = std::uint32_t;
+};
+
+// Gates hold a stream while its client runs a host function.
+
+struct GateWait {
+  Id gate;
+  Slot stream;
+};
+struct GateOpen {
+  Id gate;
+};
+
+// clang-format off
+#define CTXBROKER_STREAMS_COMMANDS(ROW) \
+  ROW(StreamOpen) \
+  ROW(StreamClose) \
+  ROW(Watch) \
+  ROW(Poll) \
+  ROW(EventRecord) \
+  ROW(EventWait) \
+  ROW(EventElapsed) \
+  ROW(EventDestroy) \
+  ROW(EventShare) \
+  ROW(EventPoll) \
+  ROW(GateWait) \
+  ROW(GateOpen)
+// clang-format on
 
 }  // namespace ctxbroker::ipc

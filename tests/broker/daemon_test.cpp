@@ -18,6 +18,11 @@ using testing::HasSubstr;
 
 class Daemon : public EveryDriver {
  protected:
+  void SetUp() override {
+    EveryDriver::SetUp();
+    use_own_sockets();
+  }
+
   static std::vector<std::string> command() {
     return {built("bin/ctxbrokerd"), "--backend", std::string(name_of(GetParam()))};
   }

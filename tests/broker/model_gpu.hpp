@@ -68,7 +68,7 @@ class ModelGpu {
       push([awaited = static_cast<const Event&>(event)] { return awaited.finished(); });
     }
     [[nodiscard]] bool idle() const override { return queue_.finished >= last_; }
-    void fill(const kernels::Fill& fill) override { report(fill.value); }
+    void fill(const ipc::Fill& fill) override { report(fill.value); }
     void run(const kernels::Collective& collective) override { report(collective.outputs[0]); }
 
     void launch(broker::DriverFunction& /*function*/, const ipc::LaunchShape& /*shape*/,
@@ -78,6 +78,8 @@ class ModelGpu {
     void copy(ipc::Address /*to*/, ipc::Address /*from*/, std::uint64_t /*size*/) override {
       FAIL();
     }
+    void copy(const ipc::Box& /*box*/) override { FAIL(); }
+    void replay(const broker::DriverGraph& /*graph*/) override { FAIL(); }
     void write(ipc::Address /*to*/, ipc::Bytes /*data*/) override { FAIL(); }
 
    private:

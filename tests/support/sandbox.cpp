@@ -9,6 +9,7 @@
 #include <fstream>
 #include <iostream>
 #include <sstream>
+#include <utility>
 
 namespace ctxbroker::test {
 namespace {
@@ -23,6 +24,64 @@ std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder,
   return files;
 }
 
+std::filesystem::path make_folder() {
+  std::string name = std::filesystem::temp_directory_path() / "ctxbroker-test-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category());
+  return name;
+}
+
+std::vector<pid_t> brokers_in(const std::filesystem::path& sockets) {
+  std::vector<pid_t> pids;
+  for (const auto& lock : files_in(sockets, ".lock")) {
+    const int fd = open(lock.c_str(), O_RDONLY | O_CLOEXEC);
+    pid_t pid = 0;
+    if (flock(fd, LOCK_SH | LOCK_NB) != 0 && std::ifstream(lock) >> pid) pids.push_back(pid);
+    close(fd);
+  }
+  return pids;
+}
+
+void clean_up(const std::filesystem::path& folder) {
+  const std::filesystem::path sockets = folder / "run";
+  const std::vector<pid_t> running = brokers_in(sockets);
+  for (const pid_t pid : running) kill(pid, SIGTERM);
+  for (const pid_t pid : running) {
+    if (eventually([&] { return !alive(pid); })) continue;
+    ADD_FAILURE() << "broker " << pid << " ignores SIGTERM";
+    kill(pid, SIGKILL);
+  }
+  for (const auto& log : files_in(sockets, ".log")) {
+    std::stringstream text;
+    text << std::ifstream(log).rdbuf();
+    EXPECT_THAT(text.str(), testing::Not(testing::ContainsRegex("Sanitizer|runtime error:")));
+    if (testing::Test::HasFailure()) std::cout << log << ":\n" << text.str();
+  }
+  std::error_code ignored;
+  std::filesystem::remove_all(folder, ignored);
+}
+
+/// By the log of the default broker, since asking it would take a session.
+bool has_sessions(const std::filesystem::path& sockets) {
+  int open = 0;
+  for (const auto& log : files_in(sockets, ".log")) {
+    std::ifstream lines(log.stem().extension() == ".default" ? log : "");
+    for (std::string line; std::getline(lines, line);) {
+      if (line.find("ready: ") != std::string::npos) open = 0;
+      open += line.ends_with(" began") ? 1 : line.ends_with(" ended") ? -1 : 0;
+    }
+  }
+  return open > 0;
+}
+
+std::filesystem::path shared_folder;
+
+struct SharedBrokers : testing::Environment {
+  void TearDown() override {
+    if (!shared_folder.empty()) clean_up(std::exchange(shared_folder, {}));
+  }
+};
+const auto* const kSharedBrokers = testing::AddGlobalTestEnvironment(new SharedBrokers);
+
 }  // namespace
 
 const std::optional<std::string>& first_gpu() {
@@ -35,47 +94,36 @@ const std::optional<std::string>& first_gpu() {
   return gpu;
 }
 
-Sandbox::Sandbox() {
-  std::string name = std::filesystem::temp_directory_path() / "ctxbroker-test-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category());
-  folder_ = name;
-  setenv("CTXBROKER_DIR", sockets().c_str(), 1);
+Sandbox::Sandbox() : folder_(make_folder()) {
+  use_own_sockets();
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   unsetenv("CTXBROKER_BACKEND");
   unsetenv("CTXBROKER_NAME");
 }
 
-std::vector<pid_t> Sandbox::brokers() const {
-  std::vector<pid_t> pids;
-  for (const auto& lock : files_in(sockets(), ".lock")) {
-    const int fd = open(lock.c_str(), O_RDONLY | O_CLOEXEC);
-    pid_t pid = 0;
-    if (flock(fd, LOCK_SH | LOCK_NB) != 0 && std::ifstream(lock) >> pid) pids.push_back(pid);
-    close(fd);
-  }
-  return pids;
+Sandbox::~Sandbox() { clean_up(folder_); }
+
+void Sandbox::use_sockets(const std::filesystem::path& folder) {
+  sockets_ = folder;
+  setenv("CTXBROKER_DIR", folder.c_str(), 1);
 }
 
-Sandbox::~Sandbox() {
-  const std::vector<pid_t> running = brokers();
-  for (const pid_t pid : running) kill(pid, SIGTERM);
-  for (const pid_t pid : running) {
-    if (eventually([&] { return !alive(pid); })) continue;
-    ADD_FAILURE() << "broker " << pid << " ignores SIGTERM";
-    kill(pid, SIGKILL);
-  }
-  for (const auto& log : files_in(sockets(), ".log")) {
-    std::stringstream text;
-    text << std::ifstream(log).rdbuf();
-    EXPECT_THAT(text.str(), testing::Not(testing::ContainsRegex("Sanitizer|runtime error:")));
-    if (HasFailure()) std::cout << log << ":\n" << text.str();
-  }
-  std::error_code ignored;
-  std::filesystem::remove_all(folder_, ignored);
-}
+std::vector<pid_t> Sandbox::brokers() const { return brokers_in(sockets_); }
 
 void EveryDriver::SetUp() {
   if (on_gpu() && !first_gpu()) GTEST_SKIP() << "no GPU";
   setenv("CTXBROKER_BACKEND", std::string(name_of(GetParam())).c_str(), 1);
+  if (!on_gpu()) return;
+  if (shared_folder.empty()) shared_folder = make_folder();
+  use_sockets(shared_folder / "run");
+  if (brokers().empty()) return;
+  in_processes(1, [](int) {
+    const Session session(options());
+    EXPECT_TRUE(
+        eventually([&] { return session.memory().sessions == 1 && session.memory().broker == 0; }));
+  });
+  const auto none_connected = [&] { return !has_sessions(sockets()); };
+  ASSERT_TRUE(eventually(none_connected));
 }
 
 SessionOptions EveryDriver::options() {

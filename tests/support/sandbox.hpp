@@ -27,16 +27,24 @@ class Sandbox : public testing::Test {
 
   /// A folder for the test's own files.
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
-  [[nodiscard]] std::filesystem::path sockets() const { return folder_ / "run"; }
+  [[nodiscard]] std::filesystem::path sockets() const { return sockets_; }
   /// The pids of the brokers that run in this sandbox.
   [[nodiscard]] std::vector<pid_t> brokers() const;
 
+  /// Points $CTXBROKER_DIR and sockets() at `folder`, or back at this test's own.
+  void use_sockets(const std::filesystem::path& folder);
+  void use_own_sockets() { use_sockets(folder_ / "run"); }
+
  private:
   std::filesystem::path folder_;
+  std::filesystem::path sockets_;
 };
 
 /// A Sandbox for tests that run over both drivers. It sets $CTXBROKER_BACKEND, and skips the CUDA
 /// case where there is no GPU. Derive a suite from it, then name it in CTXBROKER_ON_EVERY_DRIVER.
+///
+/// A context takes a second to make, so the CUDA cases of one process share their brokers, each
+/// starting once those have no session left. use_own_sockets() opts out.
 class EveryDriver : public Sandbox, public testing::WithParamInterface<Backend> {
  protected:
   void SetUp() override;

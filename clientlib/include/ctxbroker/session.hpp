@@ -60,7 +60,8 @@ struct MemoryInfo {
 
 /// A connection to the broker of one GPU: what a CUDA context is to an ordinary program.
 /// Copies share the connection, which closes with the last object that uses it. Work that is
-/// queued by then still runs.
+/// queued by then still runs. Under the drop-in, a process has one connection to each broker, which
+/// its Sessions and its CUDA calls share.
 class CTXBROKER_API Session {
  public:
   /// Connects, and starts the broker first if none runs.

@@ -12,6 +12,8 @@
 #include <type_traits>
 #include <vector>
 
+struct CUstream_st;
+
 namespace ctxbroker {
 
 namespace core {
@@ -128,6 +130,11 @@ class CTXBROKER_API Stream {
   /// Throws if the stream is held up by a collective that failed.
   void synchronize() const;
 
+  /// This stream as a `cudaStream_t`, for `<<<>>>` launches and CUDA's libraries. It is valid while
+  /// this object is. Throws kNotSupported unless the process runs under `ctxbroker run`, or links
+  /// ctxbroker::cuda.
+  [[nodiscard]] CUstream_st* native_handle() const;
+
  private:
   friend struct detail::Access;
   Stream() = default;
@@ -154,6 +161,7 @@ class CTXBROKER_API Stream {
   }
 
   std::shared_ptr<core::Stream> stream_;
+  mutable std::shared_ptr<CUstream_st> native_;
 };
 
 }  // namespace ctxbroker

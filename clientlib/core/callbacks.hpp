@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "clientlib/core/stream.hpp"
+
+namespace ctxbroker::core {
+
+/// Runs one session's host functions, one at a time, on a thread that lives while some are due.
+/// Thread-safe.
+class Callbacks : public std::enable_shared_from_this<Callbacks> {
+ public:
+  /// Gets kOk, or the error that ended the session. It must not throw.
+  using Callback = std::function<void(Code)>;
+
+  explicit Callbacks(SessionRef session) : session_(std::move(session)) {}
+
+  /// Runs `callback` after the stream's earlier work. Its later work waits until that has returned.
+  void add(Stream& stream, Callback callback);
+
+ private:
+  struct Pending {
+    Point after;
+    ipc::Id gate;
+    Callback callback;
+  };
+
+  void run();
+  /// Returns false if none came due for a while.
+  bool run_next();
+
+  SessionRef session_;
+  std::mutex mutex_;
+  std::list<Pending> pending_;
+  bool running_ = false;
+};
+
+}  // namespace ctxbroker::core

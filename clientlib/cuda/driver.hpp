@@ -1,0 +1,62 @@
+// The drop-in as a whole: whether it has started, and which GPUs it shows.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "clientlib/core/callbacks.hpp"
+#include "clientlib/core/nvidia.hpp"
+#include "clientlib/cuda/common.hpp"
+
+namespace ctxbroker::cuda {
+
+/// Whether cuInit has succeeded, in this process and not in a parent that forked it.
+[[nodiscard]] bool started();
+
+/// Whether the backend is the host driver, so that NVIDIA's is never loaded.
+[[nodiscard]] bool on_host();
+
+/// NVIDIA's own function of this name.
+template <class Function>
+Function* nvidia_function(const char* name) {
+  void* const function = core::nvidia_symbol(name);
+  if (function == nullptr) refuse(name);
+  return reinterpret_cast<Function*>(function);
+}
+#define CTXBROKER_NVIDIA(name)                                              \
+  ([] {                                                                     \
+    static auto* const function = nvidia_function<decltype(::name)>(#name); \
+    return function;                                                        \
+  }())
+
+/// A GPU, and this process's session with its broker. Thread-safe.
+class Gpu {
+ public:
+  Gpu(CUdevice driver_ordinal, std::string gpu_name)
+      : real(driver_ordinal), name(std::move(gpu_name)) {}
+
+  /// Connects at the first call.
+  [[nodiscard]] const core::SessionRef& session();
+  [[nodiscard]] core::Session* session_if_connected() const {
+    return connected_.load(std::memory_order_acquire);
+  }
+  [[nodiscard]] core::Callbacks& callbacks();
+
+  const CUdevice real;     ///< Its ordinal for NVIDIA's driver, or the host driver's index.
+  const std::string name;  ///< For ipc::BrokerId.
+
+ private:
+  std::mutex mutex_;
+  core::SessionRef session_;
+  std::atomic<core::Session*> connected_ = nullptr;
+  std::shared_ptr<core::Callbacks> callbacks_;
+};
+
+[[nodiscard]] int device_count();
+/// Throws CUDA_ERROR_INVALID_DEVICE.
+[[nodiscard]] Gpu& gpu_of(CUdevice ordinal);
+[[nodiscard]] int device_attribute(CUdevice_attribute attribute, CUdevice device);
+
+}  // namespace ctxbroker::cuda

@@ -1,0 +1,207 @@
+// The way in: from a symbol's name to a function that no exception leaves.
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+
+#include "clientlib/cuda/bridge.hpp"
+#include "clientlib/cuda/driver.hpp"
+#include "clientlib/cuda/entry.hpp"
+#include "clientlib/cuda/stream.hpp"
+
+namespace ctxbroker::cuda {
+namespace {
+
+constexpr bool works_before_init(std::string_view name) {
+  return name == "cuInit" || name == "cuDriverGetVersion" || name.starts_with("cuGet");
+}
+
+template <std::size_t N>
+struct Name {
+  // NOLINTNEXTLINE(google-explicit-constructor, modernize-avoid-c-arrays): for a string literal.
+  constexpr Name(const char (&name)[N]) { std::copy_n(name, N, text.begin()); }
+  std::array<char, N> text{};
+};
+
+template <Name kName, auto kFunction>
+struct Entry;
+
+template <Name kName, class... Arguments, CUresult (*kFunction)(Arguments...)>
+struct Entry<kName, kFunction> {
+  static CUresult plain(Arguments... arguments) noexcept {
+    constexpr bool kAlways = works_before_init(kName.text.data());
+    if (!kAlways && !started()) return CUDA_ERROR_NOT_INITIALIZED;
+    try {
+      return kFunction(arguments...);
+    } catch (...) {
+      return report_failure(kName.text.data());
+    }
+  }
+
+  static CUresult per_thread(Arguments... arguments) noexcept {
+    null_means_per_thread = true;
+    const CUresult result = plain(arguments...);
+    null_means_per_thread = false;
+    return result;
+  }
+};
+
+CUresult refused(const char* name) noexcept {
+  try {
+    refuse(name);
+  } catch (...) {
+    return report_failure(name);
+  }
+}
+
+template <Name kName>
+CUresult refusal() noexcept {
+  return refused(kName.text.data());
+}
+
+struct Symbol {
+  std::string_view name;
+  int version;
+  void* plain;
+  void* per_thread;  // Null if it has no such twin.
+
+  /// The name that cuGetProcAddress takes.
+  [[nodiscard]] std::string_view family() const { return name.substr(0, name.find('_')); }
+};
+
+std::span<const Symbol> symbols() {
+#define PLAIN(function) nullptr
+#define PTSZ(function) reinterpret_cast<void*>(function)
+#define PTDS PTSZ
+#define FAMILY(title)
+#define SERVED(symbol, version, TWIN)                       \
+  {#symbol, version, PTSZ((Entry<#symbol, symbol>::plain)), \
+   TWIN((Entry<#symbol, symbol>::per_thread))},
+#define REFUSED(symbol, version, TWIN) \
+  {#symbol, version, PTSZ(refusal<#symbol>), TWIN(refusal<#symbol>)},
+  static const Symbol table[] = {
+  // NOLINT(modernize-avoid-c-arrays)
+#include "clientlib/cuda/api_table.inc"
+  };
+  return table;
+}
+
+const std::multimap<std::string_view, const Symbol*>& families() {
+  static const auto& index = *new auto([] {
+    std::multimap<std::string_view, const Symbol*> made;
+    for (const Symbol& symbol : symbols()) made.emplace(symbol.family(), &symbol);
+    return made;
+  }());
+  return index;
+}
+
+void* find_entry(std::string_view name) {
+  const bool twin = name.ends_with("_ptsz") || name.ends_with("_ptds");
+  if (twin) name.remove_suffix(5);
+  const auto [first, last] = families().equal_range(name.substr(0, name.find('_')));
+  for (auto next = first; next != last; ++next) {
+    if (next->second->name == name) return twin ? next->second->per_thread : next->second->plain;
+  }
+  return nullptr;
+}
+
+/// A function that refuses a call that only a newer driver has.
+void* refusal_for(const std::string& name) {
+  constexpr std::size_t kSlots = 512;
+  struct Names {
+    std::mutex mutex;
+    std::array<std::string, kSlots> text;
+  };
+  static constexpr auto kRefusals = []<std::size_t... kSlot>(std::index_sequence<kSlot...>) {
+    return std::array{+[] { return refused(forever<Names>().text[kSlot].c_str()); }...};
+  }
+  (std::make_index_sequence<kSlots>());
+  Names& names = forever<Names>();
+  const std::lock_guard lock(names.mutex);
+  const auto slot = std::ranges::find_if(
+      names.text, [&](const std::string& taken) { return taken.empty() || taken == name; });
+  if (slot == names.text.end()) return reinterpret_cast<void*>(refusal<"a call of a newer driver">);
+  if (slot->empty()) *slot = name;
+  return reinterpret_cast<void*>(kRefusals[slot - names.text.begin()]);
+}
+
+CUdriverProcAddressQueryResult look_up(std::string_view family, int version, bool per_thread,
+                                       void*& function) {
+  const auto [first, last] = families().equal_range(family);
+  const Symbol* best = nullptr;
+  for (auto next = first; next != last; ++next) {
+    const Symbol* const symbol = next->second;
+    if (symbol->version <= version && (best == nullptr || symbol->version > best->version))
+      best = symbol;
+  }
+  function = best == nullptr                             ? nullptr
+             : per_thread && best->per_thread != nullptr ? best->per_thread
+                                                         : best->plain;
+  if (best != nullptr) return CU_GET_PROC_ADDRESS_SUCCESS;
+  return first == last ? CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND
+                       : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+}
+
+}  // namespace
+
+CUresult report_failure(const char* call) noexcept try {
+  static const bool debug = std::getenv("CTXBROKER_DEBUG") != nullptr &&
+                            std::string_view(std::getenv("CTXBROKER_DEBUG")) == "1";
+  const Failure failure = Failure::current();
+  const Code code = failure.code();
+  if (debug)
+    std::fprintf(stderr, "ctxbroker: %s gave %d: %s\n", call, static_cast<int>(code),
+                 failure.what());
+  // A CUresult cannot say these.
+  const bool own = code >= Code::kLimit;
+  if (own || ipc::is_device_fault(code) || code == Code::kNoDevice ||
+      std::string_view(failure.what()).starts_with("the broker ended")) {
+    say_once(failure.what());
+  }
+  return result_for(code);
+} catch (...) {
+  return CUDA_ERROR_UNKNOWN;
+}
+
+CUresult result_for(Code code) noexcept {
+  if (code < Code::kLimit) return static_cast<CUresult>(code);
+  if (code == Code::kLimit) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (code == Code::kForked) return CUDA_ERROR_NOT_INITIALIZED;
+  return code == Code::kBrokerGone ? CUDA_ERROR_DEVICE_UNAVAILABLE : CUDA_ERROR_UNKNOWN;
+}
+
+CUresult cuGetProcAddress_v2(const char* name, void** entry, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult* status) {
+  require(name != nullptr && entry != nullptr, "a pointer argument is null");
+  const bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+  // Up to the table's version, the table knows. Beyond it, only the driver knows what has changed.
+  if (on_host() || version <= 13000) {
+    require(version <= 13000 && flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+            "a bad version or flag");
+    offer(status, look_up(name, version, per_thread, *entry));
+    if (*entry != nullptr || on_host()) return kOk;
+  }
+  void* theirs = nullptr;
+  const CUresult result =
+      CTXBROKER_NVIDIA(cuGetProcAddress_v2)(name, &theirs, version, flags, status);
+  *entry = nullptr;
+  if (theirs == nullptr) return result;
+  Dl_info found{};
+  const std::string symbol =
+      dladdr(theirs, &found) != 0 && found.dli_saddr == theirs ? found.dli_sname : name;
+  *entry = found.dli_saddr == theirs ? find_entry(symbol) : nullptr;
+  if (*entry == nullptr) *entry = refusal_for(symbol);
+  return result;
+}
+
+CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint64_t flags) {
+  const CUresult result = cuda::cuGetProcAddress_v2(name, function, version, flags, nullptr);
+  return result == kOk && *function == nullptr ? CUDA_ERROR_NOT_FOUND : result;
+}
+
+}  // namespace ctxbroker::cuda
+
+extern "C" [[gnu::visibility("default")]] void* ctxbroker_cuda_entry(const char* symbol) {
+  return ctxbroker::cuda::find_entry(symbol);
+}

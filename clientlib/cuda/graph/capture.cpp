@@ -1,0 +1,269 @@
+// Stream capture, and the driver's calls for it. No mode makes other calls fail meanwhile, as none
+// can disturb a capture here.
+#include "clientlib/cuda/graph/capture.hpp"
+
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "clientlib/cuda/event.hpp"
+#include "clientlib/cuda/graph/graph.hpp"
+
+namespace ctxbroker::cuda {
+
+struct Capture {
+  std::uint64_t id;
+  GraphRef graph;  ///< Null once it has ended.
+  CUstreamCaptureMode mode;
+  std::thread::id thread = std::this_thread::get_id();
+  bool spoiled = false;
+  std::vector<StreamRef> streams;  ///< The first began it.
+};
+
+namespace {
+
+using CaptureRef = std::shared_ptr<Capture>;
+
+std::set<CaptureRef>& open_captures() { return forever<std::set<CaptureRef>>(); }
+std::atomic<std::size_t> open_count = 0;
+
+Capture& sound_capture_of(const CaptureSeat& seat) {
+  require(seat.capture && seat.capture->graph, "the capture has ended", CUDA_ERROR_ILLEGAL_STATE);
+  require(!seat.capture->spoiled, "an earlier error invalidated the capture",
+          CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  return *seat.capture;
+}
+
+void join(Stream& stream, const CaptureRef& capture) {
+  stream.seat = {capture};
+  stream.core->capturing = true;
+  capture->streams.push_back(stream.shared_from_this());
+}
+
+void merge(std::vector<CUgraphNode>& into, std::span<const CUgraphNode> nodes) {
+  for (CUgraphNode node : nodes) {
+    if (std::ranges::count(into, node) == 0) into.push_back(node);
+  }
+}
+
+/// Whether the first stream has waited for the work of all the others.
+bool is_joined(const Capture& capture) {
+  std::set<Node*> behind;
+  std::vector<Node*> unvisited;
+  for (CUgraphNode node : capture.streams.front()->seat.after) unvisited.push_back(&node_of(node));
+  while (!unvisited.empty()) {
+    Node* const node = unvisited.back();
+    unvisited.pop_back();
+    if (behind.insert(node).second)
+      unvisited.insert(unvisited.end(), node->dependencies.begin(), node->dependencies.end());
+  }
+  return std::ranges::all_of(capture.streams, [&](const StreamRef& stream) {
+    return std::ranges::all_of(stream->seat.after,
+                               [&](CUgraphNode node) { return behind.contains(&node_of(node)); });
+  });
+}
+
+GraphRef end(const CaptureRef& capture) {
+  for (const StreamRef& stream : std::exchange(capture->streams, {})) {
+    stream->core->capturing = false;
+    stream->seat = {};
+  }
+  open_captures().erase(capture);
+  --open_count;
+  return std::exchange(capture->graph, nullptr);
+}
+
+CUresult begin(CUstream handle, CUstreamCaptureMode mode, CUgraph into,
+               std::span<const CUgraphNode> after) {
+  static std::uint64_t last_id = 0;
+  const StreamRef stream = stream_of(handle);
+  const std::lock_guard lock(graph_mutex());
+  require(mode <= CU_STREAM_CAPTURE_MODE_RELAXED, "there is no such mode");
+  require(stream->kind != Stream::Kind::kLegacy, "the legacy stream cannot be captured",
+          CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  require(!stream->capturing(), "the stream is capturing already", CUDA_ERROR_ILLEGAL_STATE);
+  const auto capture = std::make_shared<Capture>(
+      Capture{++last_id, into != nullptr ? graph_of(into) : Graph::create(), mode});
+  for (CUgraphNode node : after) std::ignore = capture->graph->own(node);
+  open_captures().insert(capture);
+  ++open_count;
+  join(*stream, capture);
+  merge(stream->seat.after, after);
+  return kOk;
+}
+
+}  // namespace
+
+void capture_work(Stream& stream, Work work) {
+  const std::lock_guard lock(graph_mutex());
+  stream.seat.after = {
+      sound_capture_of(stream.seat).graph->add(std::move(work), stream.seat.after).handle()};
+}
+
+void capture_together(std::span<const StreamRef> streams, Work work) {
+  const std::lock_guard lock(graph_mutex());
+  Stream& first = *streams.front();
+  for (const StreamRef& stream : streams.subspan(1)) {
+    require(stream->seat.capture == first.seat.capture, "the streams are not all in one capture",
+            CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    merge(first.seat.after, stream->seat.after);
+  }
+  capture_work(first, std::move(work));
+  for (const StreamRef& stream : streams.subspan(1)) stream->seat.after = first.seat.after;
+}
+
+void capture_record(Stream& stream, Event& event) {
+  const std::lock_guard lock(graph_mutex());
+  sound_capture_of(stream.seat);
+  event.seat = stream.seat;
+  event.captured = true;
+}
+
+void capture_wait(Stream& stream, Event& event) {
+  const std::lock_guard lock(graph_mutex());
+  if (!event.captured) {
+    if (!event.core.recorded()) return;
+    spoil_capture(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+  }
+  require(event.seat.capture->graph != nullptr, "the event's capture has ended");
+  Capture& capture = sound_capture_of(event.seat);
+  if (stream.kind == Stream::Kind::kLegacy)
+    spoil_capture(*capture.streams.front(), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  if (!stream.capturing()) join(stream, event.seat.capture);
+  if (stream.seat.capture != event.seat.capture) {
+    capture.spoiled = true;
+    spoil_capture(stream, CUDA_ERROR_STREAM_CAPTURE_MERGE);
+  }
+  merge(stream.seat.after, event.seat.after);
+}
+
+void spoil_capture(Stream& stream, CUresult code) {
+  const std::lock_guard lock(graph_mutex());
+  if (stream.seat.capture) stream.seat.capture->spoiled = true;
+  fail(code, "this is not allowed while a stream is capturing");
+}
+
+void spoil_capture(Event& event) {
+  const std::lock_guard lock(graph_mutex());
+  require(event.seat.capture->graph != nullptr, "the event was last recorded in a capture");
+  event.seat.capture->spoiled = true;
+  fail(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capture");
+}
+
+void check_no_capture_in(const Context& context) {
+  if (open_count == 0) return;
+  const std::lock_guard lock(graph_mutex());
+  for (const CaptureRef& capture : open_captures()) {
+    Stream& stream = *capture->streams.front();
+    if (&stream.context == &context) spoil_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  }
+}
+
+void leave_capture(Stream& stream) {
+  if (!stream.capturing()) return;
+  const std::lock_guard lock(graph_mutex());
+  if (const CaptureRef capture = stream.seat.capture;
+      capture && capture->streams.front().get() == &stream)
+    end(capture);
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+  return begin(stream, mode, nullptr, {});
+}
+
+CUresult cuStreamBeginCapture(CUstream stream) {
+  return begin(stream, CU_STREAM_CAPTURE_MODE_GLOBAL, nullptr, {});
+}
+
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode* after,
+                                     const CUgraphEdgeData* /*edges*/, std::size_t count,
+                                     CUstreamCaptureMode mode) {
+  require(graph != nullptr, "the graph is null");
+  return begin(stream, mode, graph, list(after, count));
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph* result) {
+  const StreamRef stream = stream_of(handle);
+  const std::lock_guard lock(graph_mutex());
+  const CaptureRef capture = stream->seat.capture;
+  offer(result, nullptr);
+  require(capture != nullptr, "the stream is not capturing", CUDA_ERROR_ILLEGAL_STATE);
+  if (capture->streams.front() != stream)
+    spoil_capture(*stream, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+  const bool own_thread = capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED ||
+                          capture->thread == std::this_thread::get_id();
+  const CUresult outcome = !own_thread           ? CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD
+                           : capture->spoiled    ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                           : is_joined(*capture) ? kOk
+                                                 : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+  const GraphRef graph = end(capture);
+  if (outcome != kOk || result == nullptr) return outcome;
+  program_graphs()[graph->handle()] = graph;
+  return give(result, graph->handle());
+}
+
+CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph* graph, const CUgraphNode** after,
+                                   const CUgraphEdgeData** edges, std::size_t* count) {
+  const StreamRef stream = stream_of(handle);
+  at(status) = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (open_count == 0) return kOk;
+  const std::lock_guard lock(graph_mutex());
+  if (stream->kind == Stream::Kind::kLegacy &&
+      std::ranges::any_of(stream->context.blocking_streams(), &Stream::capturing)) {
+    return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  }
+  const CaptureSeat& seat = stream->seat;
+  if (!seat.capture) return kOk;
+  if (seat.capture->spoiled) return give(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+  auto& plain_edges = per_thread<std::vector<CUgraphEdgeData>>();
+  plain_edges.resize(std::max(plain_edges.size(), seat.after.size()));
+  offer(id, seat.capture->id);
+  offer(graph, seat.capture->graph->handle());
+  offer(after, seat.after.data());
+  offer(edges, plain_edges.data());
+  offer(count, seat.after.size());
+  return give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph* graph, const CUgraphNode** after, std::size_t* count) {
+  return cuda::cuStreamGetCaptureInfo_v3(stream, status, id, graph, after, nullptr, count);
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id) {
+  return cuda::cuStreamGetCaptureInfo_v2(stream, status, id, nullptr, nullptr, nullptr);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return cuda::cuStreamGetCaptureInfo(stream, status, nullptr);
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* nodes, std::size_t count,
+                                           unsigned flags) {
+  const StreamRef stream = stream_of(handle);
+  const std::lock_guard lock(graph_mutex());
+  require(flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES, "bad flags");
+  const Capture& capture = sound_capture_of(stream->seat);
+  std::vector<CUgraphNode> after =
+      flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES ? std::vector<CUgraphNode>() : stream->seat.after;
+  for (CUgraphNode node : list(nodes, count)) std::ignore = capture.graph->own(node);
+  merge(after, list(nodes, count));
+  stream->seat.after = std::move(after);
+  return kOk;
+}
+
+CUresult cuStreamUpdateCaptureDependencies_v2(CUstream stream, CUgraphNode* nodes,
+                                              const CUgraphEdgeData* /*edges*/, std::size_t count,
+                                              unsigned flags) {
+  return cuda::cuStreamUpdateCaptureDependencies(stream, nodes, count, flags);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  thread_local CUstreamCaptureMode own = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  require(at(mode) <= CU_STREAM_CAPTURE_MODE_RELAXED, "there is no such mode");
+  std::swap(*mode, own);
+  return kOk;
+}
+
+}  // namespace ctxbroker::cuda

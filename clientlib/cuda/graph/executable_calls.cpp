@@ -1,0 +1,130 @@
+// The driver's calls that instantiate, update and launch graphs.
+#include "clientlib/cuda/graph/executable.hpp"
+#include "clientlib/cuda/stream.hpp"
+
+namespace ctxbroker::cuda {
+namespace {
+
+using Lock = std::lock_guard<std::recursive_mutex>;
+
+std::shared_ptr<Executable> executable_of(CUgraphExec handle) {
+  return handles<Executable>().find(handle, CUDA_ERROR_INVALID_VALUE);
+}
+
+/// Nodes pair up by the order in which they were added.
+CUgraphExecUpdateResultInfo compare(const Graph& old_graph, const Graph& new_graph) {
+  const auto& old_nodes = old_graph.nodes();
+  const auto& new_nodes = new_graph.nodes();
+  if (old_nodes.size() != new_nodes.size()) return {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
+  std::map<const Node*, const Node*> twins;
+  for (std::size_t i = 0; i < old_nodes.size(); ++i) twins[new_nodes[i].get()] = old_nodes[i].get();
+  for (const auto& node : new_nodes) {
+    const Node& twin = *twins[node.get()];
+    if (!std::ranges::equal(node->dependencies, twin.dependencies, {},
+                            [&](const Node* each) { return twins[each]; })) {
+      return {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node->handle()};
+    }
+    if (node->work.index() != twin.work.index())
+      return {CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node->handle()};
+  }
+  return {CU_GRAPH_EXEC_UPDATE_SUCCESS};
+}
+
+/// The place of a node that can be disabled.
+std::size_t switchable(Executable& executable, CUgraphNode node) {
+  const CUgraphNodeType type = type_of(executable.twin_of(node).work);
+  require(type <= CU_GRAPH_NODE_TYPE_MEMSET, "only kernels, copies and fills can be disabled");
+  return executable.place_of(node);
+}
+
+}  // namespace
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* handle, CUgraph graph, unsigned long long flags) {
+  const Lock lock(graph_mutex());
+  require(handle != nullptr && flags < 16, "a null pointer or bad flags");
+  if ((flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
+    refuse("a graph that the device launches");
+  const auto executable =
+      std::make_shared<Executable>(*graph_of(graph), flags & ~CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
+  executable->prepare(some_context());
+  return give(handle, handles<Executable>().add<CUgraphExec>(executable));
+}
+
+CUresult cuGraphInstantiateWithParams(CUgraphExec* handle, CUgraph graph,
+                                      CUDA_GRAPH_INSTANTIATE_PARAMS* parameters) {
+  at(parameters).hErrNode_out = nullptr;
+  parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+  cuda::cuGraphInstantiateWithFlags(handle, graph, parameters->flags);
+  return give(&parameters->result_out, CUDA_GRAPH_INSTANTIATE_SUCCESS);
+}
+
+CUresult cuGraphInstantiate_v2(CUgraphExec* handle, CUgraph graph, CUgraphNode* failed, char* log,
+                               std::size_t room) {
+  offer(failed, nullptr);
+  if (room > 0) offer(log, '\0');
+  return cuda::cuGraphInstantiateWithFlags(handle, graph, 0);
+}
+
+CUresult cuGraphInstantiate(CUgraphExec* handle, CUgraph graph, CUgraphNode* failed, char* log,
+                            std::size_t room) {
+  return cuda::cuGraphInstantiate_v2(handle, graph, failed, log, room);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec handle) {
+  const Lock lock(graph_mutex());
+  handles<Executable>().remove(handle, CUDA_ERROR_INVALID_VALUE);
+  return kOk;
+}
+
+CUresult cuGraphExecGetFlags(CUgraphExec handle, cuuint64_t* flags) {
+  return give(flags, executable_of(handle)->flags);
+}
+
+CUresult cuGraphExecUpdate_v2(CUgraphExec handle, CUgraph graph,
+                              CUgraphExecUpdateResultInfo* info) {
+  const Lock lock(graph_mutex());
+  const auto executable = executable_of(handle);
+  const GraphRef source = graph_of(graph);
+  at(info) = compare(executable->graph(), *source);
+  if (info->result != CU_GRAPH_EXEC_UPDATE_SUCCESS) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+  executable->replace(*source);
+  return kOk;
+}
+
+CUresult cuGraphExecUpdate(CUgraphExec handle, CUgraph graph, CUgraphNode* failed,
+                           CUgraphExecUpdateResult* result) {
+  CUgraphExecUpdateResultInfo info{};
+  const CUresult outcome = cuda::cuGraphExecUpdate_v2(handle, graph, &info);
+  offer(failed, info.errorNode);
+  offer(result, info.result);
+  return outcome;
+}
+
+CUresult cuGraphNodeSetEnabled(CUgraphExec handle, CUgraphNode node, unsigned enabled) {
+  const Lock lock(graph_mutex());
+  const auto executable = executable_of(handle);
+  const std::size_t place = switchable(*executable, node);
+  if (enabled != 0 ? executable->disabled.erase(place) > 0
+                   : executable->disabled.insert(place).second)
+    executable->changed();
+  return kOk;
+}
+
+CUresult cuGraphNodeGetEnabled(CUgraphExec handle, CUgraphNode node, unsigned* enabled) {
+  const Lock lock(graph_mutex());
+  const auto executable = executable_of(handle);
+  return give(enabled, !executable->disabled.contains(switchable(*executable, node)));
+}
+
+CUresult cuGraphUpload(CUgraphExec handle, CUstream stream) {
+  const Lock lock(graph_mutex());
+  executable_of(handle)->prepare(stream_of(stream)->context);
+  return kOk;
+}
+
+CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
+  executable_of(handle)->launch(*stream_of(stream));
+  return kOk;
+}
+
+}  // namespace ctxbroker::cuda

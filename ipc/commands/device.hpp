@@ -1,0 +1,59 @@
+// The blob, and what concerns the context as a whole.
+#pragma once
+
+#include "ipc/commands/common.hpp"
+
+namespace ctxbroker::ipc {
+
+/// A session has one blob, for a call's input or output that is too large for a record.
+inline constexpr std::size_t kMaxBlobBytes = std::size_t{2} << 30;
+
+/// Tail: the part that starts at `offset`. Offset 0 starts a new blob.
+struct BlobWrite {
+  std::uint64_t offset;
+};
+/// Replies with the blob's size. The reply's tail: a part that starts at `offset`.
+struct BlobRead {
+  std::uint64_t offset;
+  using Reply = std::uint64_t;
+};
+
+/// Replies once the commands before it have been taken in.
+struct Flush {
+  using Reply = Done;
+};
+
+/// All sessions share a CUlimit, so it only ever rises. Replies with its value.
+struct LimitRaise {
+  std::uint64_t at_least;
+  std::uint32_t limit;
+  using Reply = std::uint64_t;
+};
+
+using TensorMap = std::array<std::byte, 128>;
+/// The arguments of cuTensorMapEncode… and cuTensorMapReplaceAddress.
+struct TensorMapEncode {
+  enum class Kind : std::uint32_t { kTiled, kIm2col, kIm2colWide, kReplaceAddress };
+  static constexpr std::uint32_t kMaxRank = 5;
+
+  Address address;
+  std::array<std::uint64_t, kMaxRank> sizes, strides;
+  std::array<std::uint32_t, kMaxRank> box, element_strides;
+  std::array<std::int32_t, kMaxRank> lower, upper;
+  Kind kind;
+  std::uint32_t rank, type, channels, pixels, interleave, wide_mode, swizzle, promotion, fill;
+  TensorMap old;
+  auto operator<=>(const TensorMapEncode&) const = default;
+  using Reply = TensorMap;
+};
+
+// clang-format off
+#define CTXBROKER_DEVICE_COMMANDS(ROW) \
+  ROW(BlobWrite) \
+  ROW(BlobRead) \
+  ROW(Flush) \
+  ROW(LimitRaise) \
+  ROW(TensorMapEncode)
+// clang-format on
+
+}  // namespace ctxbroker::ipc

@@ -1,0 +1,14 @@
+// Telling NVIDIA's libcuda.so.1 from the drop-in, which has the same name.
+#pragma once
+
+namespace ctxbroker::ipc {
+
+/// Whether a request for libcuda.so.1 gives this process the drop-in. If so, it is loaded on
+/// return.
+[[nodiscard]] bool load_drop_in_if_first();
+
+/// Opens $CTXBROKER_LIBCUDA, or else the first libcuda.so.1 that is not the drop-in.
+/// Returns the dlopen handle. Throws kNoDevice.
+[[nodiscard]] void* open_nvidia_library();
+
+}  // namespace ctxbroker::ipc
