@@ -71,6 +71,7 @@ TEST_P(Sessions, OfDifferentlyNamedBrokersShareNothing) {
 }
 
 TEST_P(Sessions, RefuseBadBrokerNames) {
+  use_own_sockets();
   SessionOptions bad = options();
   for (const std::string& name : {std::string("a/b"), std::string("a b"), std::string(33, 'a')}) {
     bad.broker = name;

@@ -50,6 +50,7 @@ TEST_P(MemoryBench, AWorkerCostsAtMostFourMiB) {
 }
 
 TEST_P(MemoryBench, SaysWhatItMeasuredAndLeavesTheDefaultBrokerAlone) {
+  use_own_sockets();
   const Session bystander(options());
   EXPECT_THAT(output_of({"memory", "--workers", "2"}),
               HasSubstr(on_gpu() ? "The broker saves" : "cannot be measured"));
