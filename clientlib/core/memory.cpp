@@ -50,11 +50,15 @@ ipc::Placement DeviceMemory::place(const std::function<ipc::Placement()>& call) 
 void DeviceMemory::add_range(std::uint64_t needed) {
   std::unique_lock lock(mutex_);
   const std::uint64_t size =
-      std::max(needed, std::uint64_t{1} << std::min<std::size_t>(30 + 2 * ranges_.size(), 36));
+      std::max(ipc::round_up(needed, kRangeStep),
+               std::uint64_t{1} << std::min<std::size_t>(30 + 2 * ranges_.size(), 36));
   lock.unlock();
-  ipc::AddressReservation range = agree_on_addresses(size, [&](Address address) {
-    channel_.call(ipc::RangeAdd{address, size});
-  });
+  ipc::AddressReservation range = agree_on_addresses(
+      size,
+      [&](Address address) {
+        channel_.call(ipc::RangeAdd{address, size});
+      },
+      kRangeStep);
   lock.lock();
   ranges_.push_back(std::move(range));
 }

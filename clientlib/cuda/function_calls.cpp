@@ -86,7 +86,8 @@ CUresult cuKernelGetLibrary(CUlibrary* library, CUkernel handle) {
 }
 
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel handle) {
-  return give(function, kernel_of(handle)->function_in(&current())->handle());
+  give(function, kernel_of(handle)->function_in(&current())->handle());
+  return cuda::cuFuncLoad(*function);
 }
 
 CUresult cuFuncGetName(const char** name, CUfunction handle) {

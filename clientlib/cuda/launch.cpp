@@ -60,6 +60,8 @@ void pack(const core::Function& function, void** arguments, void** extra,
     if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) size = at(static_cast<std::size_t*>(extra[1]));
   }
   require(buffer != nullptr && size > 0, "`extra` has no buffer");
+  require(size <= ipc::round_up(packed.size(), 64), "`extra` has more bytes than the parameters",
+          CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
   size = std::min(size, packed.size());
   std::ranges::fill(packed.subspan(size), std::byte{0});
   std::memcpy(packed.data(), buffer, size);

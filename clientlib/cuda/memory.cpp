@@ -13,6 +13,7 @@ namespace {
 using Kind = Region::Kind;
 
 Address allocate_in(Context& context, std::uint64_t size) {
+  check_capture_mode();
   const std::shared_ptr<core::Allocation> memory = allocate_device(context.session(), size);
   regions().add({memory->address, size, Kind::kDevice, &context, memory});
   return memory->address;
@@ -37,6 +38,8 @@ struct Imports {
     Address address;
     std::size_t count;
   };
+  /// Ends each handle that this process makes.
+  const std::uint64_t signature = ipc::random_token()[0];
   std::mutex mutex;
   std::map<std::pair<std::uint64_t, core::Handle>, Opened> by_context_and_handle;
 };
@@ -46,6 +49,7 @@ struct Imports {
 Address allocate_memory(std::uint64_t size) { return allocate_in(some_context(), size); }
 
 void free_memory(Address address) {
+  check_capture_mode();
   finish_work(regions().remove(address, {Kind::kDevice, Kind::kPool, Kind::kGraph}));
 }
 
@@ -94,6 +98,7 @@ CUresult cuMemHostAlloc(void** pointer, std::size_t size, unsigned flags) {
   require(flags < 8, "bad flags");
   at(pointer) = nullptr;
   if (size == 0) return kOk;
+  check_capture_mode();
   const core::SessionRef& session = context.session();
   const std::shared_ptr<void> memory(
       pointer_to(session->pinned.allocate(size)), [session](void* block) {
@@ -109,6 +114,7 @@ CUresult cuMemAllocHost_v2(void** pointer, std::size_t size) {
 
 CUresult cuMemFreeHost(void* pointer) {
   if (pointer == nullptr) return kOk;
+  check_capture_mode();
   const Region region = regions().remove(address_of(pointer), {Kind::kPinned});
   // Any context of the session may have work that uses it.
   region.context->session()->progress.wait_for_all();
@@ -161,8 +167,9 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
   const std::optional<Region> region = regions().find(address);
   if (!region || (region->kind != Kind::kDevice && region->kind != Kind::kOther))
     return CUDA_ERROR_INVALID_VALUE;
-  return give(handle, std::bit_cast<CUipcMemHandle>(
-                          core::export_memory(*region->context->session(), region->address)));
+  core::Handle made = core::export_memory(*region->context->session(), region->address);
+  std::ranges::copy_backward(ipc::bytes_of(forever<Imports>().signature), made.end());
+  return give(handle, std::bit_cast<CUipcMemHandle>(made));
 }
 
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* address, CUipcMemHandle given, unsigned flags) {
@@ -171,6 +178,9 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* address, CUipcMemHandle given, unsig
           "a null pointer or bad flags");
   const auto handle = std::bit_cast<core::Handle>(given);
   Imports& imports = forever<Imports>();
+  require(!std::ranges::equal(Bytes(handle).last(sizeof imports.signature),
+                              ipc::bytes_of(imports.signature)),
+          "a process cannot open its own handle", CUDA_ERROR_INVALID_CONTEXT);
   const std::lock_guard lock(imports.mutex);
   const std::pair key(context.id(), handle);
   if (!imports.by_context_and_handle.contains(key)) {

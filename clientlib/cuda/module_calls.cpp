@@ -91,7 +91,8 @@ CUresult cuModuleUnload(CUmodule handle) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* name) {
   require(function != nullptr && name != nullptr, "a pointer argument is null");
-  return give(function, handles<Module>().find(handle)->function(name)->handle());
+  *function = handles<Module>().find(handle)->function(name)->handle();
+  return cuda::cuFuncLoad(*function);
 }
 
 CUresult cuModuleGetFunctionCount(unsigned* count, CUmodule handle) {
@@ -119,8 +120,9 @@ CUresult cuLibraryLoadData(CUlibrary* handle, const void* image, CUjit_option* j
                            void** values, unsigned count) {
   bool preserved = false;
   for (unsigned i = 0; i < count; ++i) {
+    // cuBLAS gives the option with no array of values.
     preserved |= list(options, count)[i] == CU_LIBRARY_BINARY_IS_PRESERVED &&
-                 list(values, count)[i] != nullptr;
+                 (values == nullptr || values[i] != nullptr);
   }
   return load_library(handle, images_at(image), JitRequest(jit_count, jit_options, jit_values),
                       preserved);

@@ -86,7 +86,8 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream_handle) {
 
 CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) {
   at(handle);
-  const CUdevice device = device_for(&at(properties).location, properties->allocType);
+  at(properties);
+  const CUdevice device = device_for(&properties->location, properties->allocType);
   if (properties->handleTypes != CU_MEM_HANDLE_TYPE_NONE)
     refuse("cuMemPoolCreate with shareable handles");
   return give(handle, handles<Pool>().add<CUmemoryPool>(

@@ -82,7 +82,7 @@ void tell_broker_of_range(const core::SessionRef& session, Address address, std:
   require(range != ranges.all.end() && size <= range->first + range->second.size - address,
           "the addresses are not reserved");
   if (range->second.sessions.contains(session)) return;
-  session->channel.call(ipc::RangeReserve{range->first, range->second.size});
+  session->channel.call(ipc::RangeReserve{range->first, range->second.addresses.size()});
   range->second.sessions.insert(session);
 }
 
@@ -135,12 +135,13 @@ CUresult cuMemAddressReserve(CUdeviceptr* address, std::size_t size, std::size_t
   if (std::max(size, alignment) > ipc::kMaxRangeBytes) return CUDA_ERROR_OUT_OF_MEMORY;
   const core::SessionRef& session =
       gpu_of(current_slot() != nullptr ? current_slot()->device : 0).session();
+  const std::uint64_t reserved = ipc::round_up(size, core::kRangeStep);
   ipc::AddressReservation addresses = core::agree_on_addresses(
-      size,
+      reserved,
       [&](Address offered) {
-        session->channel.call(ipc::RangeReserve{offered, size});
+        session->channel.call(ipc::RangeReserve{offered, reserved});
       },
-      std::max(alignment, kPageBytes));
+      std::max(alignment, core::kRangeStep));
   *address = addresses.address();
   Ranges& ranges = forever<Ranges>();
   const std::lock_guard lock(ranges.mutex);

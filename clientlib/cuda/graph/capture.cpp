@@ -1,5 +1,4 @@
-// Stream capture, and the driver's calls for it. No mode makes other calls fail meanwhile, as none
-// can disturb a capture here.
+// Stream capture, and the driver's calls for it.
 #include "clientlib/cuda/graph/capture.hpp"
 
 #include <set>
@@ -26,6 +25,7 @@ using CaptureRef = std::shared_ptr<Capture>;
 
 std::set<CaptureRef>& open_captures() { return forever<std::set<CaptureRef>>(); }
 std::atomic<std::size_t> open_count = 0;
+thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 Capture& sound_capture_of(const CaptureSeat& seat) {
   require(seat.capture && seat.capture->graph, "the capture has ended", CUDA_ERROR_ILLEGAL_STATE);
@@ -159,6 +159,18 @@ void check_no_capture_in(const Context& context) {
   }
 }
 
+void check_capture_mode() {
+  if (open_count == 0 || thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+  const std::lock_guard lock(graph_mutex());
+  for (const CaptureRef& capture : open_captures()) {
+    const bool forbids =
+        capture->thread == std::this_thread::get_id()
+            ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
+            : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == capture->mode;
+    if (forbids) spoil_capture(*capture->streams.front(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  }
+}
+
 void leave_capture(Stream& stream) {
   if (!stream.capturing()) return;
   const std::lock_guard lock(graph_mutex());
@@ -260,9 +272,8 @@ CUresult cuStreamUpdateCaptureDependencies_v2(CUstream stream, CUgraphNode* node
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  thread_local CUstreamCaptureMode own = CU_STREAM_CAPTURE_MODE_GLOBAL;
   require(at(mode) <= CU_STREAM_CAPTURE_MODE_RELAXED, "there is no such mode");
-  std::swap(*mode, own);
+  std::swap(*mode, thread_mode);
   return kOk;
 }
 

@@ -36,6 +36,9 @@ void capture_wait(Stream& stream, Event& event);
 
 /// Spoils the capture, if one of the context's streams has any.
 void check_no_capture_in(const Context& context);
+/// For allocations and frees, which a replay would leave out: spoils a capture whose mode forbids
+/// them.
+void check_capture_mode();
 /// For a stream that is being destroyed, whether or not it is capturing.
 void leave_capture(Stream& stream);
 
