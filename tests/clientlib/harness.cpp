@@ -1,15 +1,8 @@
 #include "tests/clientlib/harness.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <cstring>
-#include <iostream>
 #include <random>
 #include <thread>
 #include <utility>
@@ -24,14 +17,6 @@ enum class Flag { kOpen, kStarted, kGaveUp };
 
 std::atomic_ref<std::uint32_t> flag(const PinnedBuffer& flags, Flag which) {
   return std::atomic_ref(flags.data<std::uint32_t>()[static_cast<int>(which)]);
-}
-
-std::array<int, 2> socket_pair() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw std::system_error(errno, std::generic_category(), "socketpair");
-  }
-  return ends;
 }
 
 }  // namespace
@@ -151,52 +136,6 @@ void Roadblock::lift() {
 
 std::ostream& operator<<(std::ostream& out, Roadblock::Kind kind) {
   return out << (kind == Roadblock::Kind::kKernel ? "behind a kernel" : "behind a collective");
-}
-
-Line::~Line() { close(fd_); }
-
-void Line::send_bytes(std::span<const std::byte> bytes) const {
-  if (::send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL) != std::ssize(bytes)) {
-    throw std::runtime_error("the other process is gone");
-  }
-}
-
-void Line::receive_bytes(std::span<std::byte> bytes) const {
-  pollfd ready{.fd = fd_, .events = POLLIN};
-  if (poll(&ready, 1, static_cast<int>(std::chrono::milliseconds(kPatience).count())) != 1 ||
-      recv(fd_, bytes.data(), bytes.size(), 0) != std::ssize(bytes)) {
-    throw std::runtime_error("the other process is gone or silent");
-  }
-}
-
-Peer::Peer(const std::function<void(const Line&)>& body) : Peer(body, socket_pair()) {}
-
-Peer::Peer(const std::function<void(const Line&)>& body, std::array<int, 2> ends)
-    : Line(ends[0]), process_(Process::fork([&] {
-        close(ends[0]);
-        // The original stays open until exit, so a failure is printed before the line hangs up.
-        const Line line(fcntl(ends[1], F_DUPFD_CLOEXEC, 0));
-        body(line);
-      })) {
-  close(ends[1]);
-}
-
-Peer::~Peer() {
-  if (!ended_) std::cout << "The child printed:\n" << process_.out() << process_.err();
-}
-
-void Peer::finish() {
-  ended_ = true;
-  const Outcome outcome = process_.wait();
-  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
-}
-
-void Peer::kill() {
-  ended_ = true;
-  process_.signal(SIGKILL);
-  const Outcome outcome = process_.wait();
-  EXPECT_EQ(outcome.status, 128 + SIGKILL);
-  EXPECT_EQ(outcome.out + outcome.err, "");
 }
 
 bool sessions_become(const Session& session, std::size_t count) {

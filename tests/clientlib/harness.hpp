@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "tests/support/peer.hpp"
 #include "tests/support/sandbox.hpp"
 
 /// Expects the statement to throw an Error with this code.
@@ -97,53 +98,6 @@ class Roadblock {
 };
 
 std::ostream& operator<<(std::ostream& out, Roadblock::Kind kind);
-
-/// One end of a line between two processes. Its calls throw once the other end is gone.
-class Line {
- public:
-  explicit Line(int fd) : fd_(fd) {}
-  Line(const Line&) = delete;
-  Line& operator=(const Line&) = delete;
-  ~Line();
-
-  template <class T>
-  void send(const T& value) const {
-    send_bytes(std::as_bytes(std::span(&value, 1)));
-  }
-  template <class T>
-  [[nodiscard]] T receive() const {
-    T value{};
-    receive_bytes(std::as_writable_bytes(std::span(&value, 1)));
-    return value;
-  }
-  void notify() const { send(true); }
-  void await() const { (void)receive<bool>(); }
-
- private:
-  void send_bytes(std::span<const std::byte> bytes) const;
-  void receive_bytes(std::span<std::byte> bytes) const;
-
-  int fd_;
-};
-
-/// A forked child, and the line to it.
-class Peer : public Line {
- public:
-  explicit Peer(const std::function<void(const Line&)>& body);
-  /// Shows the child's output unless the test got as far as finish() or kill().
-  ~Peer();
-
-  /// Waits for the child, and expects it to succeed.
-  void finish();
-  /// Expects the child to be running, and ends it with SIGKILL.
-  void kill();
-
- private:
-  Peer(const std::function<void(const Line&)>& body, std::array<int, 2> ends);
-
-  Process process_;
-  bool ended_ = false;
-};
 
 /// Waits until the broker has `count` sessions: it has then cleaned up after the others.
 [[nodiscard]] bool sessions_become(const Session& session, std::size_t count);

@@ -1,2 +1,2 @@
-add_library(test_support STATIC process.cpp sandbox.cpp)
+add_library(test_support STATIC peer.cpp process.cpp sandbox.cpp)
 target_link_libraries(test_support PUBLIC ctxbroker::client GTest::gmock ${CMAKE_DL_LIBS})
