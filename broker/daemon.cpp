@@ -8,11 +8,14 @@
 #include <array>
 #include <cmath>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <thread>
 
 #include "broker/cuda/driver.hpp"
 #include "broker/host/driver.hpp"
+#include "broker/links/host_fabric.hpp"
+#include "broker/links/nccl_fabric.hpp"
 #include "broker/log.hpp"
 #include "broker/server.hpp"
 
@@ -89,6 +92,20 @@ ipc::FileLock take_lock(const ipc::Folder& folder, const ipc::BrokerId& id) {
   }
 }
 
+links::NetworkOptions network_options(bool host) {
+  links::NetworkOptions options{host ? links::open_host_fabric : links::open_nccl_fabric};
+  const char* const setting = std::getenv("CTXBROKER_LINK_TIMEOUT");
+  if (setting == nullptr || *setting == '\0') return options;
+  char* end = nullptr;
+  const long seconds = std::strtol(setting, &end, 10);
+  if (*end != '\0' || seconds < 2 || seconds > 1'000'000) {
+    throw Failure(Code::kInvalidValue, "CTXBROKER_LINK_TIMEOUT is '", ipc::printable(setting),
+                  "'; give whole seconds, from 2 to 1000000");
+  }
+  options.patience = std::chrono::seconds(seconds);
+  return options;
+}
+
 }  // namespace
 
 void run_daemon(const DaemonOptions& options) {
@@ -96,6 +113,8 @@ void run_daemon(const DaemonOptions& options) {
   const bool host = backend == ipc::Backend::kHost;
   if (std::isnan(options.idle_seconds))
     throw Failure(Code::kInvalidValue, "--idle-exit needs a number");
+  const links::NetworkOptions network = network_options(host);
+  links::prepare_environment_for_nccl(options.name);
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
   allow_many_files();
@@ -106,11 +125,12 @@ void run_daemon(const DaemonOptions& options) {
   const ipc::FileLock lock = take_lock(folder, id);
   const std::unique_ptr<Driver> driver = host ? host::open_driver() : cuda::open_driver(id.gpu());
   const std::chrono::duration<double> idle(options.idle_seconds);
-  Server server(folder, id, *driver, std::chrono::ceil<std::chrono::milliseconds>(idle));
+  Server server(folder, id, *driver, std::chrono::ceil<std::chrono::milliseconds>(idle), network);
   if (parent) report_ready(parent, folder.open(id.file(".log")));
   log(Severity::kInfo, "ready: pid ", getpid(), " serves ", driver->device().name.get(), " at ",
       ipc::printable(folder.path()), '/', id.file(".sock"));
   server.run();
+  alarm(10);  // Ends the process if NCCL's clean-up waits for a broker that is gone.
 }
 
 int exit_status_for(const std::exception& error) {

@@ -22,7 +22,7 @@ struct MeetingKey {
   }
   /// Such as "collective 812 failed: <cause>".
   [[nodiscard]] FailureRef failure(Code code, const std::string& cause) const;
-  auto operator<=>(const MeetingKey&) const = default;
+  auto operator<=>(const MeetingKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// Says what two ranks queued.

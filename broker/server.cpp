@@ -10,8 +10,11 @@ namespace ctxbroker::broker {
 using namespace std::chrono_literals;
 
 Server::Server(const ipc::Folder& folder, const ipc::BrokerId& id, Driver& driver,
-               std::chrono::milliseconds idle_exit)
-    : folder_(folder), socket_file_(id.file(".sock")), idle_exit_(idle_exit), shared_(driver) {
+               std::chrono::milliseconds idle_exit, links::NetworkOptions network)
+    : folder_(folder),
+      socket_file_(id.file(".sock")),
+      idle_exit_(idle_exit),
+      shared_(driver, std::move(network)) {
   signals_ = {loop_.on_signal(SIGTERM, [this] { stop("SIGTERM"); }),
               loop_.on_signal(SIGINT, [this] { stop("SIGINT"); })};
   folder_.remove(socket_file_);

@@ -22,7 +22,7 @@ class Server {
   /// Listens. The caller holds the broker's lock. With an `idle_exit` of 0 it never leaves by
   /// itself.
   Server(const ipc::Folder& folder, const ipc::BrokerId& id, Driver& driver,
-         std::chrono::milliseconds idle_exit);
+         std::chrono::milliseconds idle_exit, links::NetworkOptions network);
 
   /// Returns after SIGTERM, SIGINT or the idle time, once all work has finished. Exits the process
   /// after a device fault, or if work outlasts the stop by some seconds.

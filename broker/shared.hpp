@@ -9,6 +9,7 @@
 #include "broker/communicator.hpp"
 #include "broker/driver.hpp"
 #include "broker/janitor.hpp"
+#include "broker/links/network.hpp"
 #include "broker/memory/block.hpp"
 #include "broker/registry.hpp"
 #include "broker/tensor_queue.hpp"
@@ -17,10 +18,12 @@ namespace ctxbroker::broker {
 
 /// What all the sessions of a broker have in common. Thread-safe.
 struct Shared {
-  explicit Shared(Driver& gpu) : driver(gpu), janitor(gpu) {}
+  Shared(Driver& gpu, links::NetworkOptions links)
+      : driver(gpu), janitor(gpu), network(gpu, std::move(links)) {}
 
   Driver& driver;
   Janitor janitor;
+  links::Network network;
   std::shared_ptr<Account> account = std::make_shared<Account>();
 
   Registry<ipc::Token, const Block> blocks;

@@ -36,7 +36,7 @@ struct Endpoint {
   /// The connection may still be under way.
   [[nodiscard]] Fd connect() const;
 
-  auto operator<=>(const Endpoint&) const = default;
+  auto operator<=>(const Endpoint&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 }  // namespace ctxbroker::ipc

@@ -6,7 +6,8 @@
 
 namespace ctxbroker::broker {
 
-std::shared_ptr<Communicator> CollectiveService::create(const ipc::CommJoin& command) {
+std::shared_ptr<Communicator> CollectiveService::create(const ipc::CommJoin& command,
+                                                        Bytes libraries) {
   constexpr std::size_t kRemembered = 65536;
   Shared& shared = context_.shared;
   if (!shared.spent_ids.insert(command.token).second) {
@@ -18,10 +19,15 @@ std::shared_ptr<Communicator> CollectiveService::create(const ipc::CommJoin& com
     shared.spent_ids.erase(shared.spent_order.front());
     shared.spent_order.pop_front();
   }
-  return std::make_shared<Communicator>(command.size);
+  auto communicator = std::make_shared<Communicator>(command.size);
+  if (command.size > 1 && command.rendezvous) {
+    communicator->attach(
+        shared.network.reach(command, std::string(ipc::as_text(libraries)), communicator));
+  }
+  return communicator;
 }
 
-ipc::Done CollectiveService::serve(const ipc::CommJoin& command) {
+ipc::Done CollectiveService::serve(const ipc::CommJoin& command, Bytes libraries) {
   if (command.size == 0 || command.size > ipc::kMaxWorldSize) {
     throw Failure(Code::kInvalidValue, "a communicator cannot have ",
                   static_cast<std::int32_t>(command.size), " ranks; use 1 to ", ipc::kMaxWorldSize);
@@ -31,8 +37,8 @@ ipc::Done CollectiveService::serve(const ipc::CommJoin& command) {
                   " among ", command.size, "; use 0 to ", command.size - 1);
   }
   members_.check_new(command.comm);
-  auto communicator =
-      context_.shared.communicators.find_or_add(command.token, [&] { return create(command); });
+  auto communicator = context_.shared.communicators.find_or_add(
+      command.token, [&] { return create(command, libraries); });
   communicator->join(command.rank, command.size, context_.mailbox);
   members_.add(command.comm, {std::move(communicator), command.rank});
   return {};

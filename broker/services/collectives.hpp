@@ -11,7 +11,7 @@ class CollectiveService {
   CollectiveService(const SessionContext& context, MemoryService& memory)
       : context_(context), memory_(memory) {}
 
-  ipc::Done serve(const ipc::CommJoin& command);
+  ipc::Done serve(const ipc::CommJoin& command, Bytes libraries);
   WithTail<ipc::CommStatus::Reply> serve(const ipc::CommStatus& command);
   ipc::Endpoint serve(const ipc::CommLocate& command);
   ipc::Done serve(const ipc::CommAbort& command);
@@ -29,7 +29,7 @@ class CollectiveService {
     std::uint32_t rank;
   };
 
-  [[nodiscard]] std::shared_ptr<Communicator> create(const ipc::CommJoin& command);
+  [[nodiscard]] std::shared_ptr<Communicator> create(const ipc::CommJoin& command, Bytes libraries);
   void post_group(const std::vector<ipc::CommPost>& group);
 
   SessionContext context_;

@@ -12,10 +12,10 @@ namespace {
 
 constexpr std::array kMagic = {'c', 't', 'x', 'b', 'c', 'o', 'm', '2'};
 
-/// Below the ports that Linux hands out by itself and those that torchrun uses, so that a port that
-/// is free now stays free until a broker needs it.
+/// Below the ports that Linux hands out by itself and those of torchrun and NCCL, so that a port
+/// that is free now stays free until a broker needs it.
 constexpr std::uint16_t kFirstPort = 20000;
-constexpr std::uint16_t kPorts = 9000;
+constexpr std::uint16_t kPorts = 8000;
 
 /// NCCL's syntax: a list of prefixes; '^' before it excludes them, and '=' wants whole names.
 bool is_chosen(std::string_view name, std::string_view choice) {
