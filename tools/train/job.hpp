@@ -14,6 +14,7 @@ struct Job {
 
   std::string text_file;
   int ranks = 1;
+  int brokers = 1;
   int steps = 300;
   int batch = 64;  ///< The windows in one step, over all ranks.
   std::uint64_t seed = 0;

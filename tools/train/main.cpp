@@ -27,6 +27,8 @@ void run_command(int argc, const char* const* argv) {
   add_number(app, "--ranks", job.ranks, 1, Communicator::kMaxRanks,
              "Worker processes, up to " + to_string(Communicator::kMaxRanks))
       ->required();
+  add_number(app, "--brokers", job.brokers, 1, Communicator::kMaxRanks,
+             "Spread the ranks over this many GPUs, or brokers on one GPU (default: 1)");
   add_number(app, "--steps", job.steps, 1, Job::kMaxSteps,
              "Optimizer steps (default: " + to_string(job.steps) + ")");
   add_number(app, "--batch", job.batch, 1, Job::kMaxBatch,

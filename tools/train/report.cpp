@@ -30,7 +30,7 @@ std::size_t used(const MemoryInfo& memory) { return memory.total - memory.free; 
 
 std::size_t buffer_bytes(const Run& run) {
   std::size_t total = 0;
-  for (const RankResult& rank : run.ranks) total += rank.buffer_bytes;
+  for (int rank = 0; rank < run.ranks_on_device; ++rank) total += run.ranks[rank].buffer_bytes;
   return total;
 }
 
@@ -40,6 +40,12 @@ void print_heading(const Run& run) {
               run.job.batch);
   std::printf("Device: %s, behind the broker with pid %d\n", printable(run.device.name).c_str(),
               run.device.broker_pid);
+  if (run.broker_pids.size() > 1) {
+    std::printf("Broker pids, %s:",
+                run.ranks_on_device == run.job.ranks ? "all on that device" : "one on each GPU");
+    for (const pid_t pid : run.broker_pids) std::printf(" %d", pid);
+    std::printf("\n");
+  }
   std::printf("Worker pids:");
   for (const pid_t pid : run.pids) std::printf(" %d", pid);
   std::printf("\n\n");
@@ -53,8 +59,8 @@ void print_memory(const Run& run) {
   }
   std::printf("GPU memory in use: %.0f of %.0f MiB, on the whole device\n",
               in_mib(used(run.memory)), in_mib(run.memory.total));
-  std::printf("  %6.0f MiB before the workers came, the broker's one context included\n",
-              in_mib(used(run.memory_before)));
+  std::printf("  %6.0f MiB before the workers came, %s included\n", in_mib(used(run.memory_before)),
+              run.job.brokers == 1 ? "the broker's one context" : "a context for each broker");
   std::printf("  %6.0f MiB for the workers' tensors\n", in_mib(buffer_bytes(run)));
   std::printf("  %6.0f MiB for all else that the workers need\n",
               in_mib(used(run.memory)) - in_mib(used(run.memory_before) + buffer_bytes(run)));
@@ -109,10 +115,12 @@ void print_json(const Run& run) {
       {"backend", name_of(run.device.backend)},
       {"device", printable(run.device.name)},
       {"ranks", run.job.ranks},
+      {"brokers", run.job.brokers},
       {"steps", run.job.steps},
       {"batch", run.job.batch},
       {"seed", run.job.seed},
       {"broker_pid", run.device.broker_pid},
+      {"broker_pids", run.broker_pids},
       {"pids", run.pids},
       {"driver_loaded", driver_loaded},
       {"losses", run.losses},

@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
-#include "tools/common/broker_probe.hpp"
 #include "tools/common/worker_group.hpp"
+#include "tools/train/brokers.hpp"
 #include "tools/train/text.hpp"
 
 namespace ctxbroker::train {
@@ -17,19 +17,23 @@ Run train(const Job& job, const std::function<void(const Run&)>& progress) {
                                 " or more, or use fewer ranks");
   }
 
-  const tools::ProbedBroker broker = tools::probe_broker(job.session);
+  const std::vector<tools::ProbedBroker> brokers = start_brokers(job);
+  const tools::ProbedBroker& broker = brokers.front();
   Run run{.job = job,
           .device = broker.device,
           .text_bytes = text.size(),
           .memory_before = broker.memory};
-  run.job.session = broker.options;
+  for (const tools::ProbedBroker& each : brokers) run.broker_pids.push_back(each.device.broker_pid);
 
   const CommunicatorId id = CommunicatorId::generate();
   const Scoreboard board(job);
   tools::WorkerGroup workers;
   for (int rank = 0; rank < job.ranks; ++rank) {
+    Job own = job;
+    own.session = brokers[broker_of(job, rank)].options;
+    if (own.session.gpu == broker.options.gpu) ++run.ranks_on_device;
     run.pids.push_back(workers.spawn("rank " + std::to_string(rank),
-                                     [&] { run_rank(run.job, text, id, rank, board); }));
+                                     [&] { run_rank(own, text, id, rank, board); }));
   }
   progress(run);
   workers.join([&] {

@@ -18,10 +18,12 @@ namespace ctxbroker::train {
 struct Run {
   // Known from the start.
   Job job;
-  DeviceInfo device;
+  DeviceInfo device;  ///< Of rank 0, as all the memory figures are.
   std::size_t text_bytes = 0;
-  MemoryInfo memory_before;  ///< With the broker running, and no worker yet.
+  MemoryInfo memory_before;  ///< With the brokers running, and no worker yet.
+  std::vector<pid_t> broker_pids;
   std::vector<pid_t> pids;
+  int ranks_on_device = 0;  ///< The first so many ranks share its GPU.
 
   std::vector<float> losses;  ///< Grows as the steps finish.
 
