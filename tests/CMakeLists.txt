@@ -16,6 +16,6 @@ function(ctxbroker_test name)
                        PROPERTIES TIMEOUT 300)
 endfunction()
 
-foreach(folder support ipc kernels broker clientlib driver_api links tools cli docs programs)
+foreach(folder support ipc kernels broker clientlib driver_api links nccl tools cli docs programs)
   add_subdirectory(${folder})
 endforeach()

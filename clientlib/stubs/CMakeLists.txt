@@ -14,3 +14,4 @@ function(ctxbroker_drop_in name soversion)
 endfunction()
 
 ctxbroker_drop_in(cuda 1)
+ctxbroker_drop_in(nccl 2)

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "clientlib/cuda/bridge.hpp"
+#include "clientlib/nccl/errors.hpp"
+#include "clientlib/nccl/split.hpp"
+
+namespace ctxbroker::nccl {
+
+/// What an ncclComm_t stands for: a rank, perhaps still on its way into its communicator.
+/// Thread-safe. It has no thread: whoever polls or waits for one rank moves all splits on.
+class Comm {
+ public:
+  /// Starts to join.
+  Comm(cuda::Binding device, bool blocking, const Place& place);
+  /// Joins when the split is done.
+  Comm(cuda::Binding device, bool blocking, std::shared_ptr<Split> split);
+
+  /// Keeps `comm` until remove().
+  [[nodiscard]] static ncclComm_t add(const std::shared_ptr<Comm>& comm);
+  /// Both throw kInvalidValue for a handle that is not live.
+  [[nodiscard]] static std::shared_ptr<Comm> find(ncclComm_t handle);
+  static std::shared_ptr<Comm> remove(ncclComm_t handle);
+
+  [[nodiscard]] const cuda::Binding& device() const { return device_; }
+  [[nodiscard]] bool blocking() const { return blocking_; }
+
+  /// Whether nothing is in progress. Throws this rank's first error.
+  [[nodiscard]] bool poll();
+  /// Waits until all ranks have joined. Throws if they never will.
+  std::shared_ptr<core::Communicator> joined();
+
+  /// Posts this rank's part, and is in progress for as long as the result lives.
+  [[nodiscard]] std::shared_ptr<Split> split(int color, int key);
+  /// This rank's place among the others. Throws kInvalidValue for a bad list.
+  [[nodiscard]] Place place_without(std::span<const int> excluded);
+
+  /// Waits for this rank's operations, or, if it does not block, is in progress until they end.
+  void finalize();
+  void abort();
+
+  /// `scaling` has an element and a scale. The result is a new number for fold().
+  [[nodiscard]] ncclRedOp_t add_scaled_sum(const ipc::Operation& scaling);
+  void remove_scaled_sum(ncclRedOp_t op);
+  /// Sets the operation's fold and scale.
+  void fold(ipc::Operation& operation, ncclRedOp_t op);
+
+ private:
+  static void advance_splits();
+  void advance_split();
+  /// The rank, or null while the split is not done.
+  [[nodiscard]] std::shared_ptr<core::Communicator> rank();
+  [[nodiscard]] bool is_complete();
+
+  const cuda::Binding device_;
+  const bool blocking_;
+  const std::chrono::milliseconds timeout_;
+  const core::Clock::time_point deadline_ = core::deadline_after(timeout_);
+  std::atomic<bool> complete_ = false;
+
+  std::mutex mutex_;
+  std::shared_ptr<Split> origin_;
+  std::shared_ptr<core::Communicator> rank_;
+  std::optional<Failure> failure_;  // Of the joining.
+  std::weak_ptr<Split> last_split_;
+  std::vector<core::Point> unfinished_;
+  std::map<std::vector<std::uint32_t>, std::uint32_t> shrinks_;  // Counted by their survivors.
+  std::map<int, ipc::Operation> scaled_sums_;
+  int next_scaled_sum_ = ncclNumOps;
+};
+
+}  // namespace ctxbroker::nccl
