@@ -3,6 +3,7 @@
 //
 //   SERVED or REFUSED(symbol, the CUDA version that brought it, its per-thread-stream twin)
 //
+// Version 0 means that cuGetProcAddress does not know it.
 // The twin is PLAIN (none), PTSZ or PTDS. Define the three row macros, then include this file.
 
 FAMILY("The driver")
@@ -616,7 +617,7 @@ REFUSED(cuCtxAttach, 2000, PLAIN)
 REFUSED(cuCtxDetach, 2000, PLAIN)
 REFUSED(cuGraphConditionalHandleCreate, 12030, PLAIN)
 REFUSED(cuMemBatchDecompressAsync, 12060, PTSZ)
-REFUSED(cuMemGetAttribute_v2, 3020, PLAIN)
+REFUSED(cuMemGetAttribute_v2, 0, PLAIN)
 REFUSED(cuMemPoolExportPointer, 11020, PLAIN)
 REFUSED(cuMemPoolExportToShareableHandle, 11020, PLAIN)
 REFUSED(cuMemPoolImportFromShareableHandle, 11020, PLAIN)

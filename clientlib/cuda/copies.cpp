@@ -19,12 +19,14 @@ struct End {
   std::uint64_t x, y, z, pitch, rows;
 };
 
-ipc::Pitched locate(const End& end, const ipc::Box& size) {
+ipc::Pitched locate(End end, const ipc::Box& size) {
   if (end.type == CU_MEMORYTYPE_ARRAY) refuse("a copy of a CUDA array");
   require(end.type == kHost || end.type == kDevice || end.type == kAny,
           "there is no such type of memory");
   const Address base = end.type == kHost ? address_of(end.host) : end.device;
   const bool rows_matter = size.height > 1 || size.depth > 1;
+  if (end.pitch == 0) end.pitch = size.width;
+  if (end.rows == 0) end.rows = size.height;
   ipc::Pitched pitched{base + end.x, end.pitch, end.rows};
   pitched.address = pitched.row(end.y, end.z);
   const std::uint64_t bytes = ipc::reach(size, pitched);

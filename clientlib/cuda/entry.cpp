@@ -55,7 +55,7 @@ CUresult refused(const char* name) noexcept {
   }
 }
 
-template <Name kName>
+template <Name kName, bool kTwin = false>
 CUresult refusal() noexcept {
   return refused(kName.text.data());
 }
@@ -79,7 +79,7 @@ std::span<const Symbol> symbols() {
   {#symbol, version, PTSZ((Entry<#symbol, symbol>::plain)), \
    TWIN((Entry<#symbol, symbol>::per_thread))},
 #define REFUSED(symbol, version, TWIN) \
-  {#symbol, version, PTSZ(refusal<#symbol>), TWIN(refusal<#symbol>)},
+  {#symbol, version, PTSZ(refusal<#symbol>), TWIN((refusal<#symbol, true>))},
   static const Symbol table[] = {
   // NOLINT(modernize-avoid-c-arrays)
 #include "clientlib/cuda/api_table.inc"
@@ -132,7 +132,9 @@ CUdriverProcAddressQueryResult look_up(std::string_view family, int version, boo
   const Symbol* best = nullptr;
   for (auto next = first; next != last; ++next) {
     const Symbol* const symbol = next->second;
-    if (symbol->version <= version && (best == nullptr || symbol->version > best->version))
+    // Version 0 marks a symbol that is exported, but that no look-up finds.
+    if (symbol->version != 0 && symbol->version <= version &&
+        (best == nullptr || symbol->version > best->version))
       best = symbol;
   }
   function = best == nullptr                             ? nullptr

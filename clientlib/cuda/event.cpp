@@ -3,8 +3,8 @@
 
 #include <bit>
 
-#include "clientlib/core/sharing.hpp"
 #include "clientlib/cuda/pool.hpp"
+#include "clientlib/cuda/signature.hpp"
 
 namespace ctxbroker::cuda {
 namespace {
@@ -13,6 +13,7 @@ namespace {
 EventRef uncaptured(CUevent handle) {
   EventRef event = handles<Event>().find(handle);
   if (event->captured) spoil_capture(*event);
+  check_capture_mode();
   return event;
 }
 
@@ -111,18 +112,20 @@ CUresult cuEventElapsedTime_v2(float* milliseconds, CUevent start_handle, CUeven
 }
 
 CUresult cuIpcGetEventHandle(CUipcEventHandle* shared, CUevent handle) {
-  at(shared);
+  require(shared != nullptr && handle != nullptr, "a pointer argument is null");
   const EventRef event = handles<Event>().find(handle);
   if (!event->token) return CUDA_ERROR_INVALID_HANDLE;
   return give(shared, std::bit_cast<CUipcEventHandle>(
-                          core::make_handle(core::HandleKind::kEvent, *event->token)));
+                          sign(core::make_handle(core::HandleKind::kEvent, *event->token))));
 }
 
 CUresult cuIpcOpenEventHandle(CUevent* handle, CUipcEventHandle shared) {
   Context& context = current();
   at(handle);
   const auto token = core::token_in(std::bit_cast<core::Handle>(shared), core::HandleKind::kEvent);
-  require(token.has_value(), "the handle is not from a process that runs under ctxbroker");
+  require(token.has_value(), "the handle is not from a process that runs under ctxbroker",
+          CUDA_ERROR_MAP_FAILED);
+  check_not_own(std::bit_cast<core::Handle>(shared));
   return give(handle, handles<Event>().add<CUevent>(std::make_shared<Event>(
                           context, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING, token)));
 }

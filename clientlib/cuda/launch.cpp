@@ -1,5 +1,6 @@
 #include "clientlib/cuda/launch.hpp"
 
+#include "clientlib/cuda/entry.hpp"
 #include "clientlib/cuda/stream.hpp"
 
 namespace ctxbroker::cuda {
@@ -74,12 +75,17 @@ CUresult launch(CUfunction handle, const ipc::LaunchShape& shape, CUstream strea
   require(&function->context == &stream->context,
           "the function and the stream are of different contexts", CUDA_ERROR_INVALID_HANDLE);
   core::Function& code = function->code();
-  check_sizes(code, shape);
-  check_attributes(code, shape);
   if (stream->capturing()) {
-    capture_work(*stream, kernel_work(function, shape, arguments, extra));
+    try {
+      check_attributes(code, shape);
+      capture_work(*stream, kernel_work(function, shape, arguments, extra));
+    } catch (const Failure& failure) {
+      spoil_capture(*stream, result_for(failure.code()));
+    }
     return kOk;
   }
+  check_sizes(code, shape);
+  check_attributes(code, shape);
   // On the heap and kept, as some threads have small stacks.
   auto& buffer = per_thread<std::array<std::byte, kMaxParameterBytes>>();
   const auto packed =

@@ -1,9 +1,9 @@
 // The driver's calls for plain, pinned and interprocess memory.
 #include <bit>
 
-#include "clientlib/core/sharing.hpp"
 #include "clientlib/cuda/pool.hpp"
 #include "clientlib/cuda/regions.hpp"
+#include "clientlib/cuda/signature.hpp"
 #include "clientlib/cuda/stream.hpp"
 #include "ipc/address_space.hpp"
 
@@ -38,8 +38,6 @@ struct Imports {
     Address address;
     std::size_t count;
   };
-  /// Ends each handle that this process makes.
-  const std::uint64_t signature = ipc::random_token()[0];
   std::mutex mutex;
   std::map<std::pair<std::uint64_t, core::Handle>, Opened> by_context_and_handle;
 };
@@ -65,9 +63,9 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr* address, std::size_t* pitch, std::size_
   require(address != nullptr && pitch != nullptr && (element == 4 || element == 8 || element == 16),
           "a null pointer or a bad element size");
   std::size_t size = 0;
-  if (width > ipc::kMaxRangeBytes ||
-      __builtin_mul_overflow(ipc::round_up(width, 512), height, &size))
-    return CUDA_ERROR_OUT_OF_MEMORY;
+  require(width <= ipc::kMaxRangeBytes &&
+              !__builtin_mul_overflow(ipc::round_up(width, 512), height, &size),
+          "the size overflows");
   *address = allocate_in(context, size);
   return give(pitch, ipc::round_up(width, 512));
 }
@@ -167,9 +165,8 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
   const std::optional<Region> region = regions().find(address);
   if (!region || (region->kind != Kind::kDevice && region->kind != Kind::kOther))
     return CUDA_ERROR_INVALID_VALUE;
-  core::Handle made = core::export_memory(*region->context->session(), region->address);
-  std::ranges::copy_backward(ipc::bytes_of(forever<Imports>().signature), made.end());
-  return give(handle, std::bit_cast<CUipcMemHandle>(made));
+  return give(handle, std::bit_cast<CUipcMemHandle>(
+                          sign(core::export_memory(*region->context->session(), region->address))));
 }
 
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* address, CUipcMemHandle given, unsigned flags) {
@@ -178,9 +175,7 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* address, CUipcMemHandle given, unsig
           "a null pointer or bad flags");
   const auto handle = std::bit_cast<core::Handle>(given);
   Imports& imports = forever<Imports>();
-  require(!std::ranges::equal(Bytes(handle).last(sizeof imports.signature),
-                              ipc::bytes_of(imports.signature)),
-          "a process cannot open its own handle", CUDA_ERROR_INVALID_CONTEXT);
+  check_not_own(handle);
   const std::lock_guard lock(imports.mutex);
   const std::pair key(context.id(), handle);
   if (!imports.by_context_and_handle.contains(key)) {

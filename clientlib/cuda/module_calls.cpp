@@ -90,7 +90,7 @@ CUresult cuModuleUnload(CUmodule handle) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* name) {
-  require(function != nullptr && name != nullptr, "a pointer argument is null");
+  require(function != nullptr && at(name) != '\0', "a null pointer or an empty name");
   *function = handles<Module>().find(handle)->function(name)->handle();
   return cuda::cuFuncLoad(*function);
 }

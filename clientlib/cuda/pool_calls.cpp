@@ -162,7 +162,12 @@ CUresult cuMemPoolGetAccess(CUmemAccess_flags* flags, CUmemoryPool handle,
 CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc* accesses,
                             std::size_t count) {
   const PoolRef pool = pool_of(handle);
-  for (const CUmemAccessDesc& access : list(accesses, count)) check_access(access, pool->device);
+  for (const CUmemAccessDesc& access : list(accesses, count)) {
+    check_access(access, pool->device);
+    require(
+        access.location.id != pool->device || access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        "a pool's own device always has access", CUDA_ERROR_INVALID_DEVICE);
+  }
   return kOk;
 }
 

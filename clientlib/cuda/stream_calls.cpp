@@ -47,7 +47,9 @@ CUresult cuStreamQuery(CUstream handle) {
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
-  stream_of(handle)->synchronize();
+  const StreamRef stream = stream_of(handle);
+  check_capture_mode();
+  stream->synchronize();
   return kOk;
 }
 

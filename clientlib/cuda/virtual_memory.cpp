@@ -219,6 +219,11 @@ CUresult cuMemMap(CUdeviceptr address, std::size_t size, std::size_t offset,
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, std::size_t size) {
+  if (ipc::is_page_range(address, size) && !regions().overlaps(address, size)) {
+    Ranges& ranges = forever<Ranges>();
+    const std::lock_guard lock(ranges.mutex);
+    return ipc::covers(ranges.all, address, size) ? kOk : CUDA_ERROR_INVALID_VALUE;
+  }
   for (const Region& mapping : mappings_in(address, size)) {
     regions().remove(mapping.address, {Region::Kind::kMapped});
     mapping.context->session()->memory.free(mapping.address);

@@ -74,7 +74,8 @@ void Graph::connect(Node& from, Node& to) {
 }
 
 void Graph::disconnect(Node& from, Node& to) {
-  require(std::erase(to.dependencies, &from) > 0, "there is no such edge");
+  require(std::erase(to.dependencies, &from) > 0, "there is no such edge",
+          CUDA_ERROR_NOT_SUPPORTED);
   std::erase(from.dependents, &to);
 }
 

@@ -21,7 +21,6 @@ KernelWork work_for(const Parameters* pointer) {
     if (handle == nullptr) handle = given.kern;
     if (given.func == nullptr && given.ctx != nullptr) context = &current(given.ctx);
   }
-  require(handle != nullptr, "the node has no function");
   return kernel_work(function_of(handle, context),
                      {{given.gridDimX, given.gridDimY, given.gridDimZ},
                       {given.blockDimX, given.blockDimY, given.blockDimZ},

@@ -480,7 +480,8 @@ void query_pointer(World& world) {
   ASK(MEMORY_TYPE, memory.on_host() ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE, true);
   ASK(DEVICE_ORDINAL, 0, true);
   ASK(IS_MANAGED, 0, true);
-  ASK(DEVICE_POINTER, address, kernels_reach(memory));
+  // The drop-in differs on purpose: its kernels cannot use registered memory.
+  if (memory.kind != Kind::kRegistered) ASK(DEVICE_POINTER, address, kernels_reach(memory));
   ASK(HOST_POINTER, address, memory.on_host());
   ASK(CONTEXT, address_of(world.context), simple);
   ASK(RANGE_START_ADDR, memory.address, simple);
