@@ -37,9 +37,11 @@ void submit(int ordinal, Batch batch) {
                });
 }
 
-ncclResult_t run(Group ended) {
+ncclResult_t run_unless_open() {
+  if (group().depth > 0) return ncclSuccess;
+  Group ended = std::exchange(group(), {});
   if (ended.error != ncclSuccess) return ended.error;
-  for (auto& [ordinal, batch] : ended.batches) submit(ordinal, std::move(batch));
+  for (auto& entry : ended.batches) submit(entry.first, std::move(entry.second));
   ncclResult_t result = ncclSuccess;
   for (const std::shared_ptr<Comm>& comm : ended.joining) {
     if (comm->blocking()) {
@@ -49,10 +51,6 @@ ncclResult_t run(Group ended) {
     }
   }
   return result;
-}
-
-ncclResult_t run_unless_open() {
-  return group().depth > 0 ? ncclSuccess : run(std::exchange(group(), {}));
 }
 
 void close_level() {

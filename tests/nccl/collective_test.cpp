@@ -129,6 +129,20 @@ void check_moves(const Rank& own) {
   EXPECT_EQ(in.read(nullptr), tabulate<int>(all, [&](int i) { return unique(kRoot, i); }));
 }
 
+void check_graph(const Rank& own) {
+  const DeviceArray<int> value({1});
+  CUgraph graph = nullptr;
+  CUgraphExec executable = nullptr;
+  MUST(cuStreamBeginCapture(own.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  MUST(ncclAllReduce(value.data(), value.data(), 1, ncclInt, ncclSum, own.comm, own.stream));
+  MUST(cuStreamEndCapture(own.stream, &graph));
+  MUST(cuGraphInstantiate(&executable, graph, 0));
+  for (int i = 0; i < 2; ++i) MUST(cuGraphLaunch(executable, own.stream));
+  EXPECT_EQ(value.read(own.stream).front(), own.size * own.size);
+  MUST(cuGraphExecDestroy(executable));
+  MUST(cuGraphDestroy(graph));
+}
+
 void check_split(const Rank& own) {
   ncclComm_t part = nullptr;
   MUST(ncclCommSplit(own.comm, own.rank == 0 ? NCCL_SPLIT_NOCOLOR : 7, -own.rank, &part, nullptr));
@@ -159,6 +173,7 @@ void check_everything(Rank& own) {
   check_narrow_float<std::uint8_t>(own, ncclFloat8e5m2, 0x3c, 0x44);
   check_scaled_sums(own);
   check_moves(own);
+  check_graph(own);
   check_split(own);
   MUST(ncclCommFinalize(own.comm));
   MUST(ncclCommDestroy(own.comm));

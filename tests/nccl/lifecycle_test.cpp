@@ -153,7 +153,7 @@ TEST_F(NcclLifecycle, ExportsWhatPyTorchImportsBeyondTheHeader) {
   for (const char* name : {"ncclDevCommCreate", "ncclDevCommDestroy"})
     EXPECT_NE(dlsym(RTLD_DEFAULT, name), nullptr);
   int version = 0;
-  MUST(ncclGetVersion(&version));
+  MUST(pncclGetVersion(&version));
   EXPECT_EQ(version, 22600);
 }
 
