@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Runs CUDA programs natively and under `ctxbroker run`, and compares their results exactly.
 
+Multi-GPU jobs run on virtual devices, and check their own results.
 Exits with 0 if all agree, 1 if not, 2 after a bad command line, and 77 with no GPU or no PyTorch.
 """
 
@@ -13,18 +14,24 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import gpu, memory, programs, suites
-from harness.catalog import PROGRAMS, SUITES
+from harness import gpu, jobs, memory, programs, suites
+from harness.catalog import ENDINGS, JOBS, MANY_RANKS, PROGRAMS, SUITES
 from harness.launcher import Launcher
 from harness.native_cache import NativeCache
 from harness.report import Report
 
 SKIPPED = 77
-GROUPS = {"programs": list(PROGRAMS), "memory": ["memory"], "suites": list(SUITES)}
+GROUPS = {
+    "programs": list(PROGRAMS),
+    "memory": ["memory"],
+    "suites": list(SUITES),
+    "jobs": [*JOBS, MANY_RANKS, *ENDINGS],
+}
+PHASES = {"programs": programs, "memory": memory, "suites": suites, "jobs": jobs}
 
 
 def parse_arguments():
-    known = ["programs", "memory", "suites", *PROGRAMS, *SUITES]
+    known = [*GROUPS, *PROGRAMS, *SUITES, *GROUPS["jobs"]]
     parser = argparse.ArgumentParser(description=__doc__, epilog="names: " + " ".join(known))
     add = parser.add_argument
     build = Path(__file__).resolve().parents[2] / "build"
@@ -32,9 +39,9 @@ def parse_arguments():
     add("--jobs", type=int, default=os.cpu_count(), metavar="N", help="processes at a time")
     add("--logs", type=Path, metavar="DIR", help="where programs.log goes (default: the build)")
     add("--native-cache", type=Path, metavar="FILE", help="keeps native results between runs")
-    add("--timeout", type=float, default=90, metavar="SECONDS", help="for a program or a shard")
+    add("--timeout", type=float, default=90, metavar="SECONDS", help="for a program, shard or job")
     add("--native-only", action="store_true", help="run the native half alone, to fill the cache")
-    add("names", nargs="*", metavar="NAME", help="default: programs memory suites")
+    add("names", nargs="*", metavar="NAME", help="default: " + " ".join(GROUPS))
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"there is no {', '.join(sorted(unknown))}; --help lists the names")
@@ -63,7 +70,7 @@ def main():
         tempfile.TemporaryDirectory(prefix="ctxbroker-programs-") as scratch,
         Launcher(ctxbroker, Path(scratch), arguments.jobs, arguments.timeout, report) as launcher,
     ):
-        for group, phase in ("programs", programs), ("memory", memory), ("suites", suites):
+        for group, phase in PHASES.items():
             if names := [name for name in GROUPS[group] if name in arguments.names]:
                 start = time.monotonic()
                 phase.run(names, launcher, cache, report)

@@ -1,6 +1,9 @@
 """What there is to run."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.brokers import SHARED
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ PROGRAMS = {
     "rnn": Program("torch_libraries"),
     "flash_attention": Program("torch_libraries"),
     "cudnn_attention": Program("torch_libraries"),
+    "profiled": Program("torch_profiler"),
     "graphs": Program("torch_graphs"),
     "malloc_async": Program("torch_memory", {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}),
     "expandable_segments": Program(
@@ -57,3 +61,57 @@ SUITES = {
     "op_db_fft": Suite("operators", shards=1, least_native_passes=40),
     "numba_tests": Suite("numba_suite", shards=1, least_native_passes=50),
 }
+
+JOB_FOLDER = Path(__file__).resolve().parents[1] / "jobs"
+EXAMPLES = Path(__file__).resolve().parents[3] / "docs/examples/pytorch"
+SPREAD = "spread"  # The jobs on this broker run with --brokers 2.
+OK_LINE = r"^ok (.+)"
+
+
+@dataclass(frozen=True)
+class Job:
+    script: str | Path
+    broker: str = SHARED
+    torchrun: bool = True
+    ranks: int = 4  # Without torchrun, how many cores it keeps busy.
+    devices: int | None = 4
+    before: tuple = ()  # Python's arguments before the script.
+    success: str = OK_LINE
+
+
+# The slowest come first here too.
+JOBS = {
+    "collectives_2": Job("collectives.py", SPREAD),
+    "features_2": Job("features.py", SPREAD),
+    "ddp_digits_2": Job("ddp_digits.py", SPREAD),
+    "fsdp_pipeline_2": Job("fsdp_pipeline.py", SPREAD),
+    "features": Job("features.py"),
+    "collectives": Job("collectives.py"),
+    "ddp_digits": Job("ddp_digits.py"),
+    "fsdp_pipeline": Job("fsdp_pipeline.py"),
+    "stray_context_2": Job("stray_context.py", SPREAD),
+    "stray_context": Job("stray_context.py"),
+    "shared_parameters": Job("shared_parameters.py", torchrun=False),
+    "data_parallel_2": Job("data_parallel.py", SPREAD, torchrun=False, ranks=1),
+    "data_parallel": Job("data_parallel.py", torchrun=False, ranks=1),
+    "visible_devices": Job("visible_devices.py"),
+    "example_ddp": Job(EXAMPLES / "ddp.py", success=r"^4 ranks, loss .*"),
+    "example_shared": Job(
+        EXAMPLES / "shared_model.py", torchrun=False, devices=None, success=r"^4 ranks, one .*"
+    ),
+    "example_pytest": Job(
+        EXAMPLES / "test_layers.py",
+        torchrun=False,
+        devices=2,
+        before=("-m", "pytest", "-n", "4", "-p", "no:cacheprovider"),
+        success=r"\b8 passed",
+    ),
+    "example_inference": Job(
+        EXAMPLES / "inference.py", torchrun=False, devices=None, success=r"^16 workers .*"
+    ),
+    "example_sweep": Job(EXAMPLES / "sweep.py", torchrun=False, success=r"^best .*"),
+    # On a broker of its own, so that a capture that goes wrong harms no other job.
+    "captured_all_reduce": Job("captured_all_reduce.py", "capture", ranks=2, devices=2),
+}
+MANY_RANKS = "many_ranks"
+ENDINGS = ["rank_raises", "ctrl_c"]

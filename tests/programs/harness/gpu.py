@@ -1,5 +1,6 @@
 """The GPU that the programs use, as nvidia-smi sees it."""
 
+import functools
 import os
 import subprocess
 import time
@@ -7,6 +8,12 @@ import time
 
 def chosen():
     return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+
+
+@functools.cache
+def is_only_one():
+    """Whether CUDA_VISIBLE_DEVICES can stay unset, as it is for most users."""
+    return len(subprocess.check_output(["nvidia-smi", "--list-gpus"]).splitlines()) == 1
 
 
 def query(fields):

@@ -20,6 +20,7 @@ def run_once(name, launcher, broker):
     elif not problem and own_context == bool(broker):
         problem = "it made a context of its own" if broker else "its context was not detected"
     note = f"{run.seconds:.0f} s"
+    note += "".join(f" ({each['note']})" for each in run.records if "note" in each)
     if refused := refusals_in(run.output):
         note += f" (refused {', '.join(sorted(refused))})"
     return {"digests": digests, "problem": problem, "note": note, "lost_broker": run.lost_broker}
