@@ -27,7 +27,7 @@ kernels::Collective plan(const std::vector<Meeting::Part>& parts) {
   }
   for (const Meeting::Part& part : parts) {
     const ipc::Operation& own = part.operation;
-    const ipc::Footprint sides = ipc::check_operation(own, part.rank, ipc::kMaxRanks);
+    const ipc::Footprint sides = ipc::check_operation(own, part.rank, ipc::kMaxWorldSize);
     const bool unchanged =
         own.kind == kBroadcast && own.peer == part.rank && own.input == own.output;
     if (sides.input_bytes > 0)
