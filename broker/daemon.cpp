@@ -1,6 +1,7 @@
 #include "broker/daemon.hpp"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -35,6 +36,13 @@ void close_inherited_files() {
   }
 }
 
+/// A broker serves every client, so it must not keep the pinning of the one that started it.
+void use_all_cpus() {
+  cpu_set_t all{};
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) CPU_SET(cpu, &all);
+  sched_setaffinity(0, sizeof all, &all);  // The kernel leaves out those that it does not allow.
+}
+
 /// Returns in a child. The parent exits when the child writes to the result, or with its status.
 ipc::Fd fork_into_background() {
   close_inherited_files();
@@ -46,6 +54,7 @@ ipc::Fd fork_into_background() {
   if (child < 0) throw Failure::system("fork");
   if (child == 0) {
     setsid();
+    use_all_cpus();
     return writer;
   }
   writer = {};
