@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp api/*.cpp cuda/*.cpp cuda/graph/*.cpp nccl/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp api/*.cpp cuda/*.cpp cuda/graph/*.cpp nccl/*.cpp
+     devices/*.cpp)
 add_library(ctxbroker_client SHARED ${sources})
 add_library(ctxbroker::client ALIAS ctxbroker_client)
 set_target_properties(ctxbroker_client PROPERTIES OUTPUT_NAME ctxbroker SOVERSION 0)

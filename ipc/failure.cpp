@@ -26,9 +26,9 @@ std::size_t printable_length(std::string_view raw) {
 
 bool is_device_fault(Code code) {
   const auto value = static_cast<int>(code);
-  // Uncorrectable ECC and NVLink errors, an illegal address, a timeout, an assert, the other traps.
-  return value == 214 || value == 220 || value == 700 || value == 702 || value == 710 ||
-         (value >= 714 && value <= 719);
+  // Uncorrectable and contained errors, an illegal address, a timeout, an assert, the other traps.
+  return value == 214 || value == 220 || value == 226 || value == 700 || value == 702 ||
+         value == 710 || (value >= 714 && value <= 719) || value == 721;
 }
 
 std::string printable(std::string_view raw, std::size_t limit) {

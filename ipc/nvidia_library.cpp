@@ -17,26 +17,26 @@ constexpr const char* kName = "libcuda.so.1";
 
 bool is_drop_in(const std::filesystem::path& library) {
   std::error_code ignored;
-  return std::filesystem::weakly_canonical(library, ignored).parent_path().filename() ==
-         "ctxbroker";
+  return is_drop_in_folder(
+      std::filesystem::weakly_canonical(library, ignored).parent_path().native());
 }
 
 /// Existing files, in the loader's order.
-std::vector<std::string> candidates() {
+std::vector<std::string> candidates(const char* name = kName) {
   std::vector<std::string> paths;
   const char* const variable = std::getenv("LD_LIBRARY_PATH");
   std::istringstream folders(variable != nullptr ? variable : "");
   for (std::string folder; std::getline(folders, folder, ':');) {
-    if (!folder.empty()) paths.push_back(text(folder, '/', kName));
+    if (!folder.empty()) paths.push_back(text(folder, '/', name));
   }
   // The loader's cache holds whole paths, each ending in a NUL.
   std::ifstream cache("/etc/ld.so.cache", std::ios::binary);
   for (std::string entry; std::getline(cache, entry, '\0');) {
-    if (entry.starts_with('/') && entry.ends_with("/libcuda.so.1")) paths.push_back(entry);
+    if (entry.starts_with('/') && entry.ends_with(text('/', name))) paths.push_back(entry);
   }
   for (const char* folder :
        {"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"}) {
-    paths.push_back(text(folder, '/', kName));
+    paths.push_back(text(folder, '/', name));
   }
   std::erase_if(paths, [](const std::string& path) { return access(path.c_str(), R_OK) != 0; });
   return paths;
@@ -50,6 +50,19 @@ std::string loaded_path() {
 }
 
 }  // namespace
+
+bool is_drop_in_folder(std::string_view folder) {
+  while (folder.ends_with('/')) folder.remove_suffix(1);
+  return folder.ends_with("/ctxbroker") || folder.ends_with("/ctxbroker/devices");
+}
+
+void* open_nvidia_library(const char* name) {
+  for (const std::string& path : candidates(name)) {
+    if (void* const library = is_drop_in(path) ? nullptr : dlopen(path.c_str(), RTLD_NOW))
+      return library;
+  }
+  return nullptr;
+}
 
 bool load_drop_in_if_first() {
   if (const std::string loaded = loaded_path(); !loaded.empty()) return is_drop_in(loaded);
@@ -65,13 +78,10 @@ void* open_nvidia_library() {
     throw Failure(Code::kNoDevice, "no GPU: cannot load ", printable(chosen),
                   "; set CTXBROKER_LIBCUDA to NVIDIA's libcuda.so.1, or unset it");
   }
-  std::vector<std::string> paths = candidates();
-  if (const std::string loaded = loaded_path(); !loaded.empty())
-    paths.insert(paths.begin(), loaded);
-  for (const std::string& path : paths) {
-    if (void* const library = is_drop_in(path) ? nullptr : dlopen(path.c_str(), RTLD_NOW))
-      return library;
-  }
+  const std::string loaded = loaded_path();
+  const bool reuse = !loaded.empty() && !is_drop_in(loaded);
+  if (void* const library = reuse ? dlopen(loaded.c_str(), RTLD_NOW) : open_nvidia_library(kName))
+    return library;
   throw Failure(Code::kNoDevice, "no GPU: the NVIDIA driver (libcuda.so.1) is not installed; ",
                 "install it, or use --backend host");
 }

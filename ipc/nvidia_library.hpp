@@ -1,7 +1,14 @@
 // Telling NVIDIA's libcuda.so.1 from the drop-in, which has the same name.
 #pragma once
 
+#include <string_view>
+
 namespace ctxbroker::ipc {
+
+[[nodiscard]] bool is_drop_in_folder(std::string_view folder);
+
+/// Opens the first library of this name that is not a drop-in. Returns null if there is none.
+[[nodiscard]] void* open_nvidia_library(const char* name);
 
 /// Whether a request for libcuda.so.1 gives this process the drop-in. If so, it is loaded on
 /// return.

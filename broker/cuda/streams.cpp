@@ -48,14 +48,22 @@ class Streams::Event : public DriverEvent {
 class Streams::Stream : public DriverStream {
  public:
   Stream(Streams& owner, int priority) : owner_(owner) {
-    check(api().cuStreamCreateWithPriority(&handle_, CU_STREAM_NON_BLOCKING, priority),
-          "create a stream");
+    const CUresult result =
+        api().cuStreamCreateWithPriority(&handle_, CU_STREAM_NON_BLOCKING, priority);
+    // This command has no reply to fail with. On a full GPU, sharing the context's own stream is
+    // slower, but keeps every order.
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      handle_ = CU_STREAM_LEGACY;
+    } else {
+      check(result, "create a stream");
+    }
     const std::lock_guard lock(owner_.live_mutex_);
     owner_.live_.insert(handle_);
     serial_ = owner_.next_serial_++;
   }
   Stream(const Stream&) = delete;
   ~Stream() override {
+    if (handle_ == CU_STREAM_LEGACY) return;
     {
       const std::lock_guard lock(owner_.live_mutex_);
       owner_.live_.erase(handle_);

@@ -64,12 +64,17 @@ void WorkService::serve(const ipc::Write& command, Bytes data) {
 
 void WorkService::add_work(Graph& graph, ipc::Opcode opcode, Bytes bytes) {
   switch (opcode) {
-    case ipc::Opcode::kCopy:
-      return checked(ipc::take<ipc::Copy>(bytes))(*graph.code, {});
-    case ipc::Opcode::kCopyBox:
-      return checked(ipc::take<ipc::CopyBox>(bytes))(*graph.code, {});
-    case ipc::Opcode::kFill:
-      return checked(ipc::take<ipc::Fill>(bytes))(*graph.code, {});
+    case ipc::Opcode::kCopyBox: {
+      const auto copy = ipc::take<ipc::CopyBox>(bytes);
+      for (const ipc::Pitched& end : {copy.box.to, copy.box.from})
+        graph.memory.emplace(end.address, ipc::reach(copy.box, end));
+      return checked(copy)(*graph.code, {});
+    }
+    case ipc::Opcode::kFill: {
+      const auto fill = ipc::take<ipc::Fill>(bytes);
+      graph.memory.emplace(fill.to, ipc::reach(fill));
+      return checked(fill)(*graph.code, {});
+    }
     case ipc::Opcode::kLaunch: {
       const auto launch = ipc::take<ipc::Launch>(bytes);
       graph.modules.insert(modules_.function(launch.function).module);
@@ -98,6 +103,8 @@ ipc::Done WorkService::serve(const ipc::GraphBuild& command) {
 }
 
 void WorkService::serve(const ipc::GraphLaunch& command) {
+  for (const auto& [address, size] : graphs_.at(command.graph)->memory)
+    memory_.check(address, size);
   context_.scheduler.submit(command.stream, {},
                             [code = graphs_.at(command.graph)->code.get()](
                                 DriverStream& stream, Bytes) { stream.replay(*code); });

@@ -29,6 +29,8 @@ class WorkService {
  private:
   struct Graph {
     std::set<Lease> modules;
+    /// What its copies and fills name. That may have been freed by the time of a launch.
+    std::set<std::pair<Address, std::uint64_t>> memory;
     std::unique_ptr<DriverGraph> code;
   };
 

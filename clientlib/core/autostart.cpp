@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "ipc/handshake.hpp"
+#include "ipc/nvidia_library.hpp"
 
 namespace ctxbroker::core {
 namespace {
@@ -23,6 +24,10 @@ const std::filesystem::path& library_folder = *new std::filesystem::path([] {
   return std::filesystem::canonical(self.dli_fname, ignored).parent_path();
 }());
 
+/// The broker serves later clients too, so it does not take on the first one's choices.
+constexpr std::array<std::string_view, 4> kNotInherited{
+    "CTXBROKER_DIR", "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING"};
+
 /// A NAME=LIST entry without the drop-ins or their folder. The broker needs NVIDIA's libraries.
 std::string without_drop_ins(std::string_view entry) {
   std::string kept(entry.substr(0, entry.find('=') + 1));
@@ -32,9 +37,9 @@ std::string without_drop_ins(std::string_view entry) {
     entry.remove_prefix(std::min(entry.size(), item.native().size() + 1));
     // A bare name is ours if our folder has it.
     const bool ours =
-        preloads ? item.parent_path().filename() == "ctxbroker" ||
-                       access((library_folder / "ctxbroker" / item.filename()).c_str(), F_OK) == 0
-                 : (item / "").parent_path().filename() == "ctxbroker";
+        !preloads ? ipc::is_drop_in_folder(item.native())
+                  : ipc::is_drop_in_folder(item.parent_path().native()) ||
+                        access((library_folder / "ctxbroker" / item.filename()).c_str(), F_OK) == 0;
     if (!ours) kept += ipc::text(kept.ends_with('=') ? "" : ":", item.native());
   }
   return kept;
@@ -46,8 +51,7 @@ std::vector<std::string> broker_environment(const ipc::Folder& folder) {
     const std::string_view entry = *next;
     if (entry.starts_with("LD_PRELOAD=") || entry.starts_with("LD_LIBRARY_PATH=")) {
       entries.push_back(without_drop_ins(entry));
-    } else if (!entry.starts_with("CUDA_VISIBLE_DEVICES=") &&
-               !entry.starts_with("CTXBROKER_DIR=")) {
+    } else if (std::ranges::count(kNotInherited, entry.substr(0, entry.find('='))) == 0) {
       entries.emplace_back(entry);
     }
   }

@@ -1,5 +1,5 @@
 // Every symbol of NVIDIA's driver, CUDA 13.0. The stubs, the declarations, cuGetProcAddress and
-// docs/driver-calls.md all come from this table.
+// docs/compatibility.md all come from this table.
 //
 //   SERVED or REFUSED(symbol, the CUDA version that brought it, its per-thread-stream twin)
 //

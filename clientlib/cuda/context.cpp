@@ -22,6 +22,8 @@ std::deque<Context>& primaries() {
   return contexts;
 }
 
+thread_local Context* preferred = nullptr;
+
 template <class T>
 void forget_those_of(const Context& context) {
   for (const auto& object : handles<T>().all()) {
@@ -37,12 +39,21 @@ Context::Context(CUdevice ordinal, bool is_primary)
     : device(ordinal),
       primary(is_primary),
       gpu(gpu_of(ordinal)),
-      handle_(primary && !on_host() ? nvidia_primary_handle(gpu.real)
-                                    : reinterpret_cast<CUcontext>(this)) {}
+      handle_(!primary    ? reinterpret_cast<CUcontext>(this)
+              : on_host() ? reinterpret_cast<CUcontext>(&gpu_of(real_ordinal(ordinal)))
+                          : nvidia_primary_handle(gpu.real)) {}
+
+Context& Context::home() {
+  if (!primary || device < real_count()) return *this;
+  return *std::ranges::find(primaries(), &gpu, [](const Context& other) { return &other.gpu; });
+}
+
+Context& Context::for_runtime() { return primary ? primaries()[real_ordinal(device)] : *this; }
 
 void Context::activate() {
   static std::atomic<std::uint64_t> last_id = 0;
   if (active()) return;
+  if (&home() != this) home().activate();
   const std::lock_guard lock(life_mutex_);
   if (active()) return;
   if (!legacy_) legacy_ = Stream::create(*this, Stream::Kind::kLegacy);
@@ -50,9 +61,14 @@ void Context::activate() {
 }
 
 void Context::deactivate() {
+  for (Context& other : primaries()) {
+    if (&other != this && (&other.for_runtime() == this || &other.home() == this))
+      other.deactivate();
+  }
   const std::lock_guard life(life_mutex_);
   if (!active()) return;
   session()->channel.quietly([&] { session()->progress.wait_for_all(this); });
+  for (const StreamRef& stream : streams_of(*this)) leave_capture(*stream);
   std::unique_lock lock(mutex);
   const std::map<void*, Stored> stored = std::exchange(storage, {});
   limits.clear();
@@ -106,7 +122,23 @@ Context& create_context(CUdevice device) {
   return *handles<Context>().add<Context*>(std::move(context));
 }
 
+CUresult set_peer_access(Context& context, const Context& peer, bool enable) {
+  const std::lock_guard lock(context.mutex);
+  if (!enable) return context.peers.erase(&peer) > 0 ? kOk : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
+  if (&peer.gpu != &context.gpu || peer.device == context.device)
+    return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+  return context.peers.insert(&peer).second ? kOk : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+
+void prefer(Context& context) { preferred = &context; }
+
+Context& context_to_enter(CUcontext handle) {
+  return preferred != nullptr && preferred->handle() == handle ? *std::exchange(preferred, nullptr)
+                                                               : context_of(handle);
+}
+
 Context& context_of(CUcontext handle) {
+  if (current_slot() != nullptr && current_slot()->handle() == handle) return *current_slot();
   for (Context& context : primaries()) {
     if (context.handle() == handle) return context;
   }
@@ -121,9 +153,7 @@ Context*& current_slot() {
 std::vector<Context*>& context_stack() { return per_thread<std::vector<Context*>>(); }
 
 Context& current(CUcontext handle) {
-  Context* context = current_slot();
-  if (handle != nullptr && (context == nullptr || context->handle() != handle))
-    context = &context_of(handle);
+  Context* const context = handle != nullptr ? &context_of(handle) : current_slot();
   require(context != nullptr, "this thread has no context", CUDA_ERROR_INVALID_CONTEXT);
   require(context->active(), "the context has been destroyed", CUDA_ERROR_CONTEXT_IS_DESTROYED);
   return *context;

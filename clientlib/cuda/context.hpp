@@ -26,6 +26,13 @@ class Context {
   [[nodiscard]] const core::SessionRef& session() const { return gpu.session(); }
   [[nodiscard]] const std::shared_ptr<Stream>& legacy_stream() const { return legacy_; }
 
+  // The primary contexts of one GPU's virtual devices have one handle, as the runtime knows one.
+
+  /// The context that holds this one's modules: the first on the same broker.
+  [[nodiscard]] Context& home();
+  /// The context that the runtime takes this one for.
+  [[nodiscard]] Context& for_runtime();
+
   /// Does nothing if it is active.
   void activate();
   /// Waits for its work and destroys its objects.
@@ -69,7 +76,14 @@ class Context {
 [[nodiscard]] Context& primary_context(CUdevice device);
 [[nodiscard]] Context& create_context(CUdevice device);
 
-/// Active or not. Throws CUDA_ERROR_INVALID_CONTEXT.
+[[nodiscard]] CUresult set_peer_access(Context& context, const Context& peer, bool enable);
+
+/// Makes this thread's next context_to_enter() with the context's handle mean this very context.
+void prefer(Context& context);
+[[nodiscard]] Context& context_to_enter(CUcontext handle);
+
+/// Active or not. Of those with this handle, this thread's comes first. Throws
+/// CUDA_ERROR_INVALID_CONTEXT.
 [[nodiscard]] Context& context_of(CUcontext handle);
 
 /// This thread's context, or null.

@@ -14,6 +14,12 @@ void check_flags(unsigned flags) {
           "bad context flags");
 }
 
+/// Keeps a retain from landing between the last release and the end of the context.
+std::recursive_mutex& retain_mutex() {
+  struct Retains : std::recursive_mutex {};
+  return forever<Retains>();
+}
+
 void push(Context* context) {
   if (current_slot() != nullptr) context_stack().push_back(current_slot());
   current_slot() = context;
@@ -31,7 +37,10 @@ Context* pop() {
 CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
   at(handle);
   Context& context = primary_context(device);
+  const std::lock_guard retaining(retain_mutex());
   context.activate();
+  // Only a program itself gives such an ordinal, and it will enter the context next.
+  if (device >= real_count()) prefer(context);
   const std::lock_guard lock(context.mutex);
   ++context.retains;
   return give(handle, context.handle());
@@ -39,6 +48,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
   Context& context = primary_context(device);
+  const std::lock_guard retaining(retain_mutex());
   std::unique_lock lock(context.mutex);
   require(context.retains > 0, "the primary context is not retained", CUDA_ERROR_INVALID_CONTEXT);
   if (--context.retains > 0) return kOk;
@@ -119,14 +129,14 @@ CUresult cuCtxSetCurrent(CUcontext handle) {
   if (handle == nullptr) {
     pop();
   } else {
-    current_slot() = &context_of(handle);
+    current_slot() = &context_to_enter(handle);
   }
   return kOk;
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext handle) {
   require(handle != nullptr, "the context is null");
-  push(&context_of(handle));
+  push(&context_to_enter(handle));
   return kOk;
 }
 
@@ -139,7 +149,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext* handle) {
 CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext handle) {
   // The CUDA runtime asks this of every new thread, so it is worth not throwing.
   if (handle == nullptr && current_slot() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  return give(device, current(handle).device);
+  return give(device, real_ordinal(current(handle).device));
 }
 
 CUresult cuCtxGetFlags(unsigned* flags) { return give(flags, current().flags | CU_CTX_MAP_HOST); }
@@ -223,16 +233,12 @@ CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags) {
   Context& context = current();
   const Context& peer = context_of(handle);
   require(flags == 0, "peer access takes no flags");
-  if (&peer.gpu != &context.gpu || peer.device == context.device)
-    return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
-  const std::lock_guard lock(context.mutex);
-  return context.peers.insert(&peer).second ? kOk : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+  return set_peer_access(context, peer, true);
 }
 
 CUresult cuCtxDisablePeerAccess(CUcontext handle) {
   Context& context = current();
-  const std::lock_guard lock(context.mutex);
-  return context.peers.erase(&context_of(handle)) > 0 ? kOk : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
+  return set_peer_access(context, context_of(handle), false);
 }
 
 CUresult cuCtxRecordEvent(CUcontext handle, CUevent event) {

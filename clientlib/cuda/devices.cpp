@@ -78,7 +78,8 @@ int device_attribute(CUdevice_attribute attribute, CUdevice device) {
   return value;
 }
 
-CUresult cuDeviceGetCount(int* count) { return give(count, device_count()); }
+// The count stays true. The CUDA runtime checks it with NVIDIA's driver.
+CUresult cuDeviceGetCount(int* count) { return give(count, real_count()); }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   std::ignore = gpu_of(ordinal);
@@ -166,10 +167,11 @@ CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
   return give(can, &gpu_of(device) == &gpu_of(peer) && device != peer);
 }
 
-CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute /*attribute*/, CUdevice from,
+CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute attribute, CUdevice from,
                                  CUdevice to) {
-  require(&gpu_of(from) != &gpu_of(to), "a device is not its own peer", CUDA_ERROR_INVALID_DEVICE);
-  return give(value, 0);
+  require(from != to, "a device is not its own peer", CUDA_ERROR_INVALID_DEVICE);
+  return give(
+      value, &gpu_of(from) == &gpu_of(to) && attribute == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED);
 }
 
 CUresult cuDeviceGetP2PAtomicCapabilities(unsigned* capabilities,

@@ -8,6 +8,8 @@
 
 #include "clientlib/cuda/bridge.hpp"
 #include "clientlib/cuda/host_device.hpp"
+#include "clientlib/devices/layout.hpp"
+#include "ipc/gpu_name.hpp"
 
 namespace ctxbroker::cuda {
 namespace {
@@ -15,14 +17,82 @@ namespace {
 enum class Phase { kFresh, kStarted, kForked };
 std::atomic<Phase> phase = Phase::kFresh;
 
-std::deque<Gpu>& gpus() { return forever<std::deque<Gpu>>(); }
+struct Devices {
+  std::deque<Gpu> gpus;
+  std::vector<Gpu*> by_ordinal;
+  int real = 0;
+};
+
+Devices& shown() { return forever<Devices>(); }
+
+/// What this process is to see.
+struct Selection {
+  std::vector<int> gpus;  ///< Positions among `uuids`, in the order of their first devices.
+  std::vector<std::string> uuids;
+  std::vector<int> brokers;  ///< For each virtual device.
+};
+
+Selection select_virtual(const devices::Layout& layout) {
+  Selection selection{.uuids = on_host() ? host_gpus() : devices::machine_gpus()};
+  const std::vector<int> gpus = layout.choose_gpus(selection.uuids);
+  std::vector<std::string> uuids(gpus.size());
+  std::ranges::transform(gpus, uuids.begin(), [&](int gpu) { return selection.uuids[gpu]; });
+  for (const int device : layout.visible(uuids)) {
+    const int gpu = gpus[device % gpus.size()];
+    if (std::ranges::count(selection.gpus, gpu) == 0) selection.gpus.push_back(gpu);
+    selection.brokers.push_back(device / static_cast<int>(gpus.size()) % layout.brokers);
+  }
+  return selection;
+}
+
+/// The program's CUDA_VISIBLE_DEVICES counts virtual devices, so the driver gets the GPUs behind
+/// them.
+CUresult init_for(const Selection& selection) {
+  constexpr const char* kVariable = "CUDA_VISIBLE_DEVICES";
+  std::string real;
+  for (const int gpu : selection.gpus) real += (real.empty() ? "" : ",") + selection.uuids[gpu];
+  const char* const given = std::getenv(kVariable);
+  const std::optional<std::string> own =
+      given != nullptr ? std::optional<std::string>(given) : std::nullopt;
+  setenv(kVariable, real.c_str(), 1);
+  const CUresult result = CTXBROKER_NVIDIA(cuInit)(0);
+  if (own) {
+    setenv(kVariable, own->c_str(), 1);
+  } else {
+    unsetenv(kVariable);
+  }
+  return result;
+}
+
+/// `names` has an entry for each real GPU, and `brokers` one for each virtual device, if any.
+CUresult show(const std::vector<std::pair<CUdevice, std::string>>& names,
+              std::vector<int> brokers) {
+  if (names.empty()) return CUDA_ERROR_NO_DEVICE;
+  Devices& all = shown();
+  all.real = static_cast<int>(names.size());
+  brokers.resize(std::max(brokers.size(), names.size()));
+  for (const int broker : brokers) {
+    const auto& name = names[all.by_ordinal.size() % names.size()];
+    const auto known = std::ranges::find_if(
+        all.gpus, [&](const Gpu& gpu) { return gpu.real == name.first && gpu.broker == broker; });
+    all.by_ordinal.push_back(known != all.gpus.end()
+                                 ? &*known
+                                 : &all.gpus.emplace_back(name.first, name.second, broker));
+  }
+  return kOk;
+}
 
 std::string version_text(int version) { return ipc::text(version / 1000, '.', version / 10 % 100); }
 
 CUresult find_gpus() {
+  const std::optional<devices::Layout> layout = devices::Layout::from_environment();
+  Selection selection = layout ? select_virtual(*layout) : Selection{};
+  std::vector<std::pair<CUdevice, std::string>> names;
   if (on_host()) {
-    for (const int index : visible_host_gpus()) gpus().emplace_back(index, std::to_string(index));
-    return gpus().empty() ? CUDA_ERROR_NO_DEVICE : kOk;
+    if (!layout)
+      selection.gpus = ipc::select_visible(host_gpus(), std::getenv("CUDA_VISIBLE_DEVICES"));
+    for (const int index : selection.gpus) names.emplace_back(index, std::to_string(index));
+    return show(names, selection.brokers);
   }
   int version = 0;
   CTXBROKER_NVIDIA(cuDriverGetVersion)(&version);
@@ -35,10 +105,11 @@ CUresult find_gpus() {
     say_once("the NVIDIA driver is for CUDA " + version_text(version) +
              ", which is newer than this ctxbroker; calls that it added are refused by name");
   }
-  if (const CUresult result = CTXBROKER_NVIDIA(cuInit)(0); result != kOk) return result;
-  for (const std::string& uuid : core::visible_gpus())
-    gpus().emplace_back(static_cast<CUdevice>(gpus().size()), uuid);
-  return kOk;
+  if (const CUresult result = layout ? init_for(selection) : CTXBROKER_NVIDIA(cuInit)(0);
+      result != kOk)
+    return result;
+  for (const std::string& uuid : core::visible_gpus()) names.emplace_back(names.size(), uuid);
+  return show(names, selection.brokers);
 }
 
 }  // namespace
@@ -79,7 +150,9 @@ const core::SessionRef& Gpu::session() {
   if (!session_) {
     const ipc::Backend backend = on_host() ? ipc::Backend::kHost : ipc::Backend::kCuda;
     try {
-      session_ = core::process_session(core::choose_broker(backend, name, ""));
+      const ipc::BrokerId first = core::choose_broker(backend, name, "");
+      session_ = core::process_session(
+          broker == 0 ? first : ipc::BrokerId(backend, name, ipc::text(first.name(), '-', broker)));
     } catch (const Failure& failure) {
       throw Failure(Code::kBrokerGone, failure.what());
     }
@@ -94,12 +167,14 @@ core::Callbacks& Gpu::callbacks() {
   return *callbacks_;
 }
 
-int device_count() { return static_cast<int>(gpus().size()); }
+int device_count() { return static_cast<int>(shown().by_ordinal.size()); }
+
+int real_count() { return shown().real; }
 
 Gpu& gpu_of(CUdevice ordinal) {
   require(ordinal >= 0 && ordinal < device_count(), "there is no such device",
           CUDA_ERROR_INVALID_DEVICE);
-  return gpus()[static_cast<std::size_t>(ordinal)];
+  return *shown().by_ordinal[static_cast<std::size_t>(ordinal)];
 }
 
 CUresult cuInit(unsigned flags) {

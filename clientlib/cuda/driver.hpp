@@ -31,11 +31,11 @@ Function* nvidia_function(const char* name) {
     return function;                                                        \
   }())
 
-/// A GPU, and this process's session with its broker. Thread-safe.
+/// A GPU, and this process's session with one of its brokers. Thread-safe.
 class Gpu {
  public:
-  Gpu(CUdevice driver_ordinal, std::string gpu_name)
-      : real(driver_ordinal), name(std::move(gpu_name)) {}
+  Gpu(CUdevice driver_ordinal, std::string gpu_name, int broker_index)
+      : real(driver_ordinal), name(std::move(gpu_name)), broker(broker_index) {}
 
   /// Connects at the first call.
   [[nodiscard]] const core::SessionRef& session();
@@ -46,6 +46,7 @@ class Gpu {
 
   const CUdevice real;     ///< Its ordinal for NVIDIA's driver, or the host driver's index.
   const std::string name;  ///< For ipc::BrokerId.
+  const int broker;        ///< Not 0 only where virtual devices are spread over several brokers.
 
  private:
   std::mutex mutex_;
@@ -54,7 +55,12 @@ class Gpu {
   std::shared_ptr<core::Callbacks> callbacks_;
 };
 
+/// Virtual devices included. NVIDIA's driver and runtime know only the first real_count() of them.
 [[nodiscard]] int device_count();
+[[nodiscard]] int real_count();
+/// The ordinal by which they know the GPU of a valid device.
+[[nodiscard]] inline CUdevice real_ordinal(CUdevice device) { return device % real_count(); }
+
 /// Throws CUDA_ERROR_INVALID_DEVICE.
 [[nodiscard]] Gpu& gpu_of(CUdevice ordinal);
 [[nodiscard]] int device_attribute(CUdevice_attribute attribute, CUdevice device);

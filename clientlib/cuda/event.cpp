@@ -2,6 +2,7 @@
 #include "clientlib/cuda/event.hpp"
 
 #include <bit>
+#include <thread>
 
 #include "clientlib/cuda/pool.hpp"
 #include "clientlib/cuda/signature.hpp"
@@ -15,6 +16,31 @@ EventRef uncaptured(CUevent handle) {
   if (event->captured) spoil_capture(*event);
   check_capture_mode();
   return event;
+}
+
+void open_gate_after(const std::function<void()>& wait, const core::SessionRef& awaited,
+                     const core::SessionRef& waiting, ipc::Id gate) {
+  while (!awaited->channel.over()) {
+    try {
+      wait();
+      break;
+    } catch (const Failure& failure) {
+      // Behind a failed collective, the gate stays shut until its communicator is aborted.
+      say_once(failure.what());
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+  }
+  waiting->channel.quietly([&] { waiting->channel.post(ipc::GateOpen{gate}); });
+}
+
+/// To another broker an event's token would look like a finished event, so a handle names its own.
+core::Handle handle_for(const ipc::Token& token, const Context& context) {
+  core::Handle handle = core::make_handle(core::HandleKind::kEvent, token);
+  std::uint64_t hash = 0xcbf29ce484222325;  // FNV-1a.
+  for (const char letter : context.session()->id.file(""))
+    hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  std::ranges::copy(ipc::bytes_of(hash), handle.begin() + 32);
+  return handle;
 }
 
 }  // namespace
@@ -36,10 +62,12 @@ void Event::hold_back(Stream& stream) const {
   if (&stream.context.gpu == &context.gpu) {
     core.hold_back(*stream.core);
   } else if (!core.done()) {
-    stream.context.gpu.callbacks().add(*stream.core,
-                                       [wait = core.waiter(), session = context.session()](Code) {
-                                         session->channel.quietly(wait);
-                                       });
+    const core::SessionRef& session = stream.context.session();
+    const ipc::Id gate = session->new_id();
+    std::function<void()> wait = core.waiter();
+    stream.core->submit(ipc::GateWait{gate});
+    // On a thread of its own: the awaited work may itself be waiting for a host function.
+    std::thread(open_gate_after, std::move(wait), context.session(), session, gate).detach();
   }
 }
 
@@ -62,8 +90,8 @@ CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream_handle, unsigned
   const EventRef event = handles<Event>().find(handle);
   const StreamRef stream = stream_of(stream_handle);
   require(flags <= CU_EVENT_RECORD_EXTERNAL, "bad flags");
-  require(&event->context == &stream->context, "the event and the stream are of different contexts",
-          CUDA_ERROR_INVALID_HANDLE);
+  require(&event->context.home() == &stream->context.home(),
+          "the event and the stream are of different contexts", CUDA_ERROR_INVALID_HANDLE);
   if (!stream->capturing()) {
     require(flags == 0, "only a capturing stream records external events",
             CUDA_ERROR_ILLEGAL_STATE);
@@ -115,8 +143,8 @@ CUresult cuIpcGetEventHandle(CUipcEventHandle* shared, CUevent handle) {
   require(shared != nullptr && handle != nullptr, "a pointer argument is null");
   const EventRef event = handles<Event>().find(handle);
   if (!event->token) return CUDA_ERROR_INVALID_HANDLE;
-  return give(shared, std::bit_cast<CUipcEventHandle>(
-                          sign(core::make_handle(core::HandleKind::kEvent, *event->token))));
+  return give(shared,
+              std::bit_cast<CUipcEventHandle>(sign(handle_for(*event->token, event->context))));
 }
 
 CUresult cuIpcOpenEventHandle(CUevent* handle, CUipcEventHandle shared) {
@@ -126,6 +154,8 @@ CUresult cuIpcOpenEventHandle(CUevent* handle, CUipcEventHandle shared) {
   require(token.has_value(), "the handle is not from a process that runs under ctxbroker",
           CUDA_ERROR_MAP_FAILED);
   check_not_own(std::bit_cast<core::Handle>(shared));
+  if (sign(handle_for(token.value(), context)) != sign(std::bit_cast<core::Handle>(shared)))
+    refuse("cuIpcOpenEventHandle for an event of another broker");
   return give(handle, handles<Event>().add<CUevent>(std::make_shared<Event>(
                           context, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING, token)));
 }

@@ -10,6 +10,7 @@
 #include "clientlib/cuda/entry.hpp"
 #include "clientlib/cuda/module.hpp"
 #include "clientlib/cuda/stream.hpp"
+#include "clientlib/devices/layout.hpp"
 
 namespace ctxbroker::cuda {
 namespace {
@@ -67,7 +68,7 @@ Table empty_table(const void* const* theirs) {
 Context& any_context(CUcontext handle) {
   require(handle != nullptr || current_slot() != nullptr, "this thread has no context",
           CUDA_ERROR_INVALID_CONTEXT);
-  return handle != nullptr ? context_of(handle) : *current_slot();
+  return (handle != nullptr ? context_of(handle) : *current_slot()).for_runtime();
 }
 
 CUresult storage_put(CUcontext handle, void* key, void* value,
@@ -188,6 +189,11 @@ CUresult cuGetExportTable(const void** table, const CUuuid* id) {
   }
   const CUresult result = CTXBROKER_NVIDIA(cuGetExportTable)(table, id);
   if (result != kOk) return result;
+  if (started() && device_count() > real_count() && !devices::has_shared_runtime()) {
+    say_once(
+        "this program's CUDA runtime is linked statically, so it sees only the real GPUs; link it "
+        "with -cudart shared to use --devices");
+  }
   std::uint32_t number = 0;
   for (int i = 0; i < 4; ++i) number = number << 8 | static_cast<unsigned char>(id->bytes[i]);
   return give(table, own_table(number, static_cast<const void* const*>(*table)));

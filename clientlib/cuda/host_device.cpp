@@ -15,7 +15,7 @@ CUuuid host_uuid(int index) {
   return uuid;
 }
 
-std::vector<int> visible_host_gpus() {
+std::vector<std::string> host_gpus() {
   const char* const wanted = std::getenv("CTXBROKER_HOST_GPUS");
   const std::size_t count =
       wanted == nullptr || *wanted == '\0' ? 1 : ipc::parse_index(wanted).value_or(0);
@@ -25,7 +25,7 @@ std::vector<int> visible_host_gpus() {
   std::vector<std::string> uuids;
   while (uuids.size() < count)
     uuids.push_back(ipc::format_uuid(host_uuid(static_cast<int>(uuids.size())).bytes));
-  return ipc::select_visible(uuids, std::getenv("CUDA_VISIBLE_DEVICES"));
+  return uuids;
 }
 
 int host_attribute(CUdevice_attribute attribute, int index) {

@@ -7,8 +7,8 @@
 
 namespace ctxbroker::cuda {
 
-/// The $CTXBROKER_HOST_GPUS devices, as $CUDA_VISIBLE_DEVICES selects and orders them.
-[[nodiscard]] std::vector<int> visible_host_gpus();
+/// The UUIDs of the $CTXBROKER_HOST_GPUS devices.
+[[nodiscard]] std::vector<std::string> host_gpus();
 
 [[nodiscard]] CUuuid host_uuid(int index);
 [[nodiscard]] int host_attribute(CUdevice_attribute attribute, int index);

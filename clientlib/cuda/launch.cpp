@@ -72,7 +72,7 @@ CUresult launch(CUfunction handle, const ipc::LaunchShape& shape, CUstream strea
                 void** arguments, void** extra) {
   const StreamRef stream = stream_of(stream_handle);
   const FunctionRef function = function_of(handle, &stream->context);
-  require(&function->context == &stream->context,
+  require(&function->context == &stream->context.home(),
           "the function and the stream are of different contexts", CUDA_ERROR_INVALID_HANDLE);
   core::Function& code = function->code();
   if (stream->capturing()) {
@@ -92,6 +92,8 @@ CUresult launch(CUfunction handle, const ipc::LaunchShape& shape, CUstream strea
       std::span(buffer).first(std::min(ipc::packed_size(code.parameters()), buffer.size()));
   pack(code, arguments, extra, packed);
   stream->run([&] { code.launch(*stream->core, shape, packed); });
+  static const char* const blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
+  if (blocking != nullptr && *blocking == '1') stream->core->synchronize();
   return kOk;
 }
 

@@ -48,6 +48,12 @@ Address allocate_memory(std::uint64_t size) { return allocate_in(some_context(),
 
 void free_memory(Address address) {
   check_capture_mode();
+  // The broker keeps other memory from reuse by itself, so only here must a failed wait free
+  // nothing.
+  if (const std::optional<Region> region = regions().find(address);
+      region && region->kind == Kind::kPool) {
+    region->context->session()->progress.wait_for_all();
+  }
   finish_work(regions().remove(address, {Kind::kDevice, Kind::kPool, Kind::kGraph}));
 }
 
@@ -113,9 +119,9 @@ CUresult cuMemAllocHost_v2(void** pointer, std::size_t size) {
 CUresult cuMemFreeHost(void* pointer) {
   if (pointer == nullptr) return kOk;
   check_capture_mode();
-  const Region region = regions().remove(address_of(pointer), {Kind::kPinned});
-  // Any context of the session may have work that uses it.
-  region.context->session()->progress.wait_for_all();
+  // First, so that a failure leaves the block allocated. Any of the session's contexts may use it.
+  host_region(pointer).context->session()->progress.wait_for_all();
+  regions().remove(address_of(pointer), {Kind::kPinned});
   return kOk;
 }
 

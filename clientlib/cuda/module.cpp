@@ -6,7 +6,18 @@ Function::Function(std::string symbol, Module& owner)
     : Callable(std::move(symbol)),
       context(owner.context),
       module(reinterpret_cast<CUmodule>(&owner)),
+      library_(owner.library),
       module_code_(owner.code) {}
+
+FunctionRef Function::function_in(Context* other) {
+  if (other == nullptr) other = current_slot();
+  // The runtime keeps one function for all of a GPU's virtual devices, even on different brokers.
+  const bool on_another_broker =
+      other != nullptr && &other->gpu != &context.gpu && other->handle() == context.handle();
+  return on_another_broker && library_ != nullptr
+             ? library_->module_in(*other)->function(name, true)
+             : shared_from_this();
+}
 
 core::Function& Function::code() {
   core::Function* loaded = code_.load(std::memory_order_acquire);
@@ -35,13 +46,13 @@ std::vector<CUfunction> Module::all_functions() {
 }
 
 FunctionRef Kernel::function_in(Context* context) {
-  Context& chosen = context != nullptr ? *context : some_context();
+  Context& chosen = (context != nullptr ? *context : some_context()).home();
   const std::lock_guard lock(mutex_);
   std::weak_ptr<Function>& known = by_context_id_[chosen.id()];
   if (FunctionRef function = known.lock()) return function;
   FunctionRef function = library.module_in(chosen)->function(name, true);
   for (const auto& [key, value] : settings_) {
-    if (key.first == chosen.device) function->code().set_attribute(key.second, value);
+    if (key.first == real_ordinal(chosen.device)) function->code().set_attribute(key.second, value);
   }
   known = function;
   return function;
@@ -52,10 +63,10 @@ void Kernel::set_attribute(CUdevice device, std::uint32_t attribute, std::int32_
   const std::lock_guard lock(mutex_);
   for (const auto& [id, known] : by_context_id_) {
     const FunctionRef function = known.lock();
-    if (function && function->context.device == device)
+    if (function && real_ordinal(function->context.device) == real_ordinal(device))
       function->code().set_attribute(attribute, value);
   }
-  settings_[{device, attribute}] = value;
+  settings_[{real_ordinal(device), attribute}] = value;
 }
 
 Library::Library(std::vector<Bytes> images, std::vector<ipc::JitOption> options, bool preserved)
@@ -71,11 +82,11 @@ Library::~Library() {
 
 std::shared_ptr<Module> Library::module_in(Context& context) {
   const std::lock_guard lock(mutex_);
-  if (std::shared_ptr<Module> module = modules_[&context].lock()) return module;
+  if (std::shared_ptr<Module> module = modules_[&context.home()].lock()) return module;
   core::Jit jit{options_};
-  auto module = std::make_shared<Module>(context, images_, jit, true);
+  auto module = std::make_shared<Module>(context, images_, jit, this);
   handles<Module>().add<CUmodule>(module);
-  modules_[&context] = module;
+  modules_[&context.home()] = module;
   return module;
 }
 

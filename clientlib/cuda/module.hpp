@@ -37,7 +37,7 @@ class Function : public Callable, public std::enable_shared_from_this<Function> 
  public:
   Function(std::string symbol, Module& owner);
 
-  FunctionRef function_in(Context* /*context*/) override { return shared_from_this(); }
+  FunctionRef function_in(Context* other) override;
   [[nodiscard]] CUfunction handle() {
     return reinterpret_cast<CUfunction>(static_cast<Callable*>(this));
   }
@@ -50,6 +50,7 @@ class Function : public Callable, public std::enable_shared_from_this<Function> 
   CUmod_st* const module;
 
  private:
+  Library* library_;
   std::shared_ptr<core::Module> module_code_;
   std::atomic<core::Function*> code_ = nullptr;
 };
@@ -57,10 +58,10 @@ class Function : public Callable, public std::enable_shared_from_this<Function> 
 /// Thread-safe.
 class Module {
  public:
-  Module(Context& owner, std::span<const Bytes> images, core::Jit& jit, bool in_library)
-      : context(owner),
-        of_library(in_library),
-        code(std::make_shared<core::Module>(owner.session(), images, jit, in_library)) {}
+  Module(Context& owner, std::span<const Bytes> images, core::Jit& jit, Library* source)
+      : context(owner.home()),
+        library(source),
+        code(std::make_shared<core::Module>(owner.session(), images, jit, source != nullptr)) {}
   Module(const Module&) = delete;
   ~Module();
 
@@ -69,7 +70,7 @@ class Module {
   [[nodiscard]] std::vector<CUfunction> all_functions();
 
   Context& context;
-  const bool of_library;
+  Library* const library;  ///< Null unless it is a library's.
   const std::shared_ptr<core::Module> code;
 
  private:

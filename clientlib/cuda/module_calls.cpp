@@ -33,7 +33,7 @@ CUresult load_module(CUmodule* handle, const std::vector<Bytes>& images, JitRequ
   at(handle);
   request.report([&](core::Jit& jit) {
     *handle =
-        handles<Module>().add<CUmodule>(std::make_shared<Module>(context, images, jit, false));
+        handles<Module>().add<CUmodule>(std::make_shared<Module>(context, images, jit, nullptr));
   });
   return kOk;
 }
@@ -83,7 +83,7 @@ CUresult cuModuleLoad(CUmodule* handle, const char* path) {
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
-  require(!handles<Module>().find(handle)->of_library, "the module is a library's",
+  require(handles<Module>().find(handle)->library == nullptr, "the module is a library's",
           CUDA_ERROR_NOT_PERMITTED);
   handles<Module>().forget(handle);
   return kOk;

@@ -40,7 +40,7 @@ void describe(void* result, CUpointer_attribute attribute, Address address,
     case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
       return put<std::uint64_t>(result, region ? region->id : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return put<int>(result, region ? region->context->device : CU_DEVICE_INVALID);
+      return put<int>(result, region ? real_ordinal(region->context->device) : CU_DEVICE_INVALID);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       return put<unsigned>(result, is(Kind::kDevice));
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:

@@ -47,11 +47,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t size, CUmemor
   if (size == 0) return kOk;
   Context& context =
       pool->device == stream->context.device ? stream->context : context_on(pool->device);
-  if (stream->capturing()) {
-    const AllocWork work = alloc_work(context, size);
-    capture_work(*stream, work);
-    return give(address, work.memory->address);
-  }
+  if (stream->capturing()) return give(address, capture_allocation(*stream, context, size));
   const std::shared_ptr<Pool::Block> block = pool->allocate(size, stream->id);
   regions().add({block->address, size, Region::Kind::kPool, &context, block});
   return give(address, block->address);

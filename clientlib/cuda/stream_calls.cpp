@@ -64,7 +64,7 @@ CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* gree
 }
 
 CUresult cuStreamGetDevice(CUstream handle, CUdevice* device) {
-  return give(device, stream_of(handle)->context.device);
+  return give(device, real_ordinal(stream_of(handle)->context.device));
 }
 
 CUresult cuStreamGetFlags(CUstream handle, unsigned* flags) {

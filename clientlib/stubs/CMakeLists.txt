@@ -15,3 +15,9 @@ endfunction()
 
 ctxbroker_drop_in(cuda 1)
 ctxbroker_drop_in(nccl 2)
+ctxbroker_drop_in(ctxbroker-devices 0)
+
+# Only a job with virtual devices has this folder on its path.
+ctxbroker_drop_in(nvidia-ml 1)
+set_target_properties(ctxbroker_drop_in_nvidia-ml PROPERTIES BUILD_RPATH "$ORIGIN/../.."
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ctxbroker/devices)

@@ -10,7 +10,8 @@ target_link_libraries(driver_trace PRIVATE driver_test_kernels ${CMAKE_DL_LIBS})
 set_source_files_properties(trace/edges.cpp trace/sequence.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 ctxbroker_test(driver_api_test
-  SOURCES client.cpp context_test.cpp differential_test.cpp graph_test.cpp memory_test.cpp
+  SOURCES client.cpp context_test.cpp devices_test.cpp differential_test.cpp
+          graph_test.cpp memory_test.cpp
           module_test.cpp process_test.cpp
   LIBRARIES test_support ctxbroker::cuda driver_test_kernels Threads::Threads)
 add_dependencies(driver_api_test driver_trace)

@@ -1,6 +1,8 @@
 // Graphs: built by hand, captured, updated and nested.
 #include <thread>
 
+#include <set>
+
 #include "tests/driver_api/client.hpp"
 
 namespace ctxbroker::test {
@@ -333,6 +335,40 @@ CLIENT_TEST(Graphs, AUserObjectLivesUntilItsLastGraphHasRun) {
   gate.open();
   EXPECT_THAT(read(words, client.stream), Each(4U));
   EXPECT_TRUE(eventually([&] { return destroyed == 1; }));
+}
+
+CLIENT_TEST(Graphs, ACaptureReusesWhatItsStreamHasFreed) {
+  OK(cuStreamBeginCapture(client.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  std::set<CUdeviceptr> addresses;
+  for (int i = 0; i < 40; ++i) {
+    const CUdeviceptr block = get(cuMemAllocAsync, std::size_t{256} << 20, client.stream);
+    addresses.insert(block);
+    OK(cuMemFreeAsync(block, client.stream));
+  }
+  OK(cuGraphDestroy(get_of(cuStreamEndCapture, client.stream)));
+  EXPECT_EQ(addresses.size(), 1U);
+}
+
+CLIENT_TEST(Graphs, AResetEndsACapture) {
+  OK(cuStreamBeginCapture(client.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  OK(cuDevicePrimaryCtxReset(0));
+  OK(cuCtxSetCurrent(get(cuDevicePrimaryCtxRetain, 0)));
+  EXPECT_THAT(read(filled(3), nullptr), Each(3U));
+}
+
+TEST_P(Graphs, OneThatFillsFreedMemoryEndsOnlyItsOwnSession) {
+  const Session bystander(options());
+  in_client([](Client& client) {
+    const CUdeviceptr block = get(cuMemAlloc, std::size_t{4} << 20);
+    OK(cuStreamBeginCapture(client.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuMemsetD8Async(block, 1, 4 << 20, client.stream));
+    CUgraphExec graph =
+        get(cuGraphInstantiateWithFlags, get_of(cuStreamEndCapture, client.stream), 0);
+    OK(cuMemFree(block));
+    OK(cuGraphLaunch(graph, client.stream));
+    EXPECT_EQ(cuStreamSynchronize(client.stream), CUDA_ERROR_INVALID_VALUE);
+  });
+  EXPECT_NO_THROW(bystander.synchronize());
 }
 
 }  // namespace

@@ -53,6 +53,7 @@ bool gpus_are_hidden() {
 }  // namespace
 
 void start_first_broker(const Settings& settings) {
+  if (settings.inside_virtual_job) return;
   const std::optional<std::string> gpu = first_visible(settings.backend);
   if (!gpu) return;
   const std::optional<std::string> failure = try_in_child([&] {

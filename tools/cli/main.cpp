@@ -8,6 +8,7 @@
 #include "tools/cli/settings.hpp"
 #include "tools/cli/settings_text.hpp"
 #include "tools/common/command_line.hpp"
+#include "tools/common/numbers.hpp"
 #include "tools/common/run_tool.hpp"
 
 namespace ctxbroker::cli {
@@ -36,6 +37,15 @@ void add_choices(CLI::App& app, Choices& choices) {
          "--broker", [&choices](const std::string& name) { choices.broker = name; },
          "The broker to use (default: $CTXBROKER_NAME, else default)")
       ->type_name("NAME");
+  const auto add_count = [&](const char* flag, std::optional<int>& count, const char* help) {
+    const auto store = [flag, &count](const std::string& text) {
+      count = static_cast<int>(tools::parse_number(flag, text, 1, 256));
+    };
+    app.add_option_function<std::string>(flag, store, help)->type_name("N");
+  };
+  add_count("--devices", choices.devices, "Show this many virtual devices, spread over the GPUs");
+  add_count("--brokers", choices.brokers,
+            "Spread each GPU's virtual devices over this many brokers");
   tools::add_backend_option(app, choices.backend);
 }
 

@@ -1,7 +1,6 @@
 #include "tools/cli/settings.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cstdlib>
 #include <ctxbroker/error.hpp>
@@ -13,9 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Entries = std::vector<std::string>;
-
-/// Programs find their own copies of these by RPATH, which wins over LD_LIBRARY_PATH.
-constexpr std::array<std::string_view, 1> kPreloads{"libnccl.so.2"};
 
 std::string inherited(const char* name, const char* fallback = "") {
   const char* const value = std::getenv(name);
@@ -75,22 +71,27 @@ void check_drop_ins(const fs::path& folder) {
   }
 }
 
-std::string library_path(const fs::path& drop_ins) {
+std::string library_path(const fs::path& drop_ins, bool virtual_devices) {
   Entries entries = split(inherited("LD_LIBRARY_PATH"), ":;");
   std::erase(entries, drop_ins.string());
+  std::erase(entries, (drop_ins / "devices").string());
+  if (virtual_devices) entries.insert(entries.begin(), drop_ins / "devices");
   entries.insert(entries.begin(), drop_ins);
   return join(entries);
 }
 
+/// Programs find their own NCCL and CUDA runtime by RPATH, which wins over LD_LIBRARY_PATH.
 /// Nothing if there is no library to add.
-std::optional<std::string> preloads(const fs::path& drop_ins) {
+std::optional<std::string> preloads(const fs::path& drop_ins, bool virtual_devices) {
+  std::vector<std::string_view> names{"libnccl.so.2"};
+  if (virtual_devices) names.emplace_back("libctxbroker-devices.so.0");
   Entries entries = split(inherited("LD_PRELOAD"), ": ");
   std::erase(entries, "");
   // A space splits an entry, so there the loader must search. A whole path is better, as it holds
   // for a child that changes LD_LIBRARY_PATH.
   const bool search = drop_ins.native().find(' ') != std::string::npos;
   bool added = false;
-  for (const std::string_view name : kPreloads) {
+  for (const std::string_view name : names) {
     if (!exists(drop_ins / name)) continue;
     std::erase_if(entries, [&](const fs::path& entry) { return entry.filename() == name; });
     // Last, because a preloaded sanitizer insists on being first.
@@ -98,6 +99,20 @@ std::optional<std::string> preloads(const fs::path& drop_ins) {
     added = true;
   }
   return added ? std::optional(join(entries)) : std::nullopt;
+}
+
+/// The real GPUs move to a variable of their own, as CUDA_VISIBLE_DEVICES now counts virtual
+/// devices.
+void add_devices(std::vector<Variable>& variables, int devices, int brokers, bool nested) {
+  if (brokers > devices) throw std::invalid_argument("--brokers cannot be more than --devices");
+  const char* const real = std::getenv(nested ? "CTXBROKER_GPUS" : "CUDA_VISIBLE_DEVICES");
+  variables.push_back({"CTXBROKER_DEVICES", std::to_string(devices)});
+  variables.push_back({"CTXBROKER_BROKERS", std::to_string(brokers)});
+  variables.push_back({"CTXBROKER_GPUS", real != nullptr ? real : "all"});
+  if (std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) return;
+  std::string all = "0";
+  for (int device = 1; device < devices; ++device) all += ',' + std::to_string(device);
+  variables.push_back({"CUDA_VISIBLE_DEVICES", all});
 }
 
 }  // namespace
@@ -113,15 +128,23 @@ Settings settle(const Choices& choices, const fs::path& drop_ins) {
   Settings settings{choose_backend(choices), choose_broker(choices), drop_ins};
   check_drop_ins(drop_ins);
 
+  if (choices.brokers && !choices.devices) throw std::invalid_argument("--brokers needs --devices");
+  settings.inside_virtual_job = !inherited("CTXBROKER_DEVICES").empty();
+  const bool virtual_devices = choices.devices || settings.inside_virtual_job;
+
   std::vector<Variable>& variables = settings.variables;
-  variables.push_back({"LD_LIBRARY_PATH", library_path(drop_ins)});
-  if (const auto list = preloads(drop_ins)) variables.push_back({"LD_PRELOAD", *list});
+  variables.push_back({"LD_LIBRARY_PATH", library_path(drop_ins, virtual_devices)});
+  if (const auto list = preloads(drop_ins, virtual_devices))
+    variables.push_back({"LD_PRELOAD", *list});
   variables.push_back({"CTXBROKER_BACKEND", std::string(name_of(settings.backend))});
   variables.push_back({"CTXBROKER_NAME", settings.broker});
   // Absolute, so that a child in another working directory meets the same broker.
   if (const std::string folder = inherited("CTXBROKER_DIR"); !folder.empty()) {
     variables.push_back({"CTXBROKER_DIR", fs::absolute(folder)});
   }
+  if (choices.devices)
+    add_devices(variables, *choices.devices, choices.brokers.value_or(1),
+                settings.inside_virtual_job);
   return settings;
 }
 

@@ -13,6 +13,8 @@ namespace ctxbroker::cli {
 struct Choices {
   std::optional<Backend> backend;
   std::optional<std::string> broker;
+  std::optional<int> devices;
+  std::optional<int> brokers;
 };
 
 struct Variable {
@@ -26,6 +28,8 @@ struct Settings {
   std::filesystem::path drop_ins;  ///< The folder of the drop-in libraries.
   /// To set on top of this process's environment. Settling again under them gives the same values.
   std::vector<Variable> variables;
+  /// Whether CUDA_VISIBLE_DEVICES counts virtual devices already, as it does in a nested run.
+  bool inside_virtual_job = false;
 };
 
 /// lib/ctxbroker/, beside the folder of this program.

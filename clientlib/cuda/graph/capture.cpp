@@ -7,6 +7,7 @@
 
 #include "clientlib/cuda/event.hpp"
 #include "clientlib/cuda/graph/graph.hpp"
+#include "clientlib/cuda/regions.hpp"
 
 namespace ctxbroker::cuda {
 
@@ -17,6 +18,9 @@ struct Capture {
   std::thread::id thread = std::this_thread::get_id();
   bool spoiled = false;
   std::vector<StreamRef> streams;  ///< The first began it.
+  std::set<Address> allocated;
+  /// By stream id and size.
+  std::multimap<std::pair<std::uint64_t, std::uint64_t>, std::shared_ptr<core::Allocation>> freed;
 };
 
 namespace {
@@ -96,8 +100,29 @@ CUresult begin(CUstream handle, CUstreamCaptureMode mode, CUgraph into,
 
 void capture_work(Stream& stream, Work work) {
   const std::lock_guard lock(graph_mutex());
-  stream.seat.after = {
-      sound_capture_of(stream.seat).graph->add(std::move(work), stream.seat.after).handle()};
+  Capture& capture = sound_capture_of(stream.seat);
+  Node& node = capture.graph->add(std::move(work), stream.seat.after);
+  stream.seat.after = {node.handle()};
+  if (const auto* free = std::get_if<FreeWork>(&node.work);
+      free != nullptr && capture.allocated.contains(free->address)) {
+    const auto memory = std::static_pointer_cast<core::Allocation>(free->memory);
+    capture.freed.emplace(std::pair(stream.id, memory->size), memory);
+  }
+}
+
+Address capture_allocation(Stream& stream, Context& context, std::uint64_t size) {
+  const std::lock_guard lock(graph_mutex());
+  Capture& capture = sound_capture_of(stream.seat);
+  const auto fit = capture.freed.lower_bound({stream.id, size});
+  const bool reuse = fit != capture.freed.end() && fit->first.first == stream.id &&
+                     fit->first.second / 2 <= size && fit->second->session == context.session();
+  const AllocWork work = reuse ? AllocWork{capture.freed.extract(fit).mapped(), context.device}
+                               : alloc_work(context, size);
+  if (reuse)
+    regions().add({work.memory->address, size, Region::Kind::kGraph, &context, work.memory});
+  capture.allocated.insert(work.memory->address);
+  capture_work(stream, work);
+  return work.memory->address;
 }
 
 void capture_together(std::span<const StreamRef> streams, Work work) {
@@ -256,11 +281,12 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* nodes, 
   const StreamRef stream = stream_of(handle);
   const std::lock_guard lock(graph_mutex());
   require(flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES, "bad flags");
-  const Capture& capture = sound_capture_of(stream->seat);
+  Capture& capture = sound_capture_of(stream->seat);
   std::vector<CUgraphNode> after =
       flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES ? std::vector<CUgraphNode>() : stream->seat.after;
   for (CUgraphNode node : list(nodes, count)) std::ignore = capture.graph->own(node);
   merge(after, list(nodes, count));
+  if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES) capture.freed.clear();
   stream->seat.after = std::move(after);
   return kOk;
 }

@@ -79,6 +79,9 @@ using GraphRef = std::shared_ptr<Graph>;
 /// The memory is allocated now, and may be named from now on.
 [[nodiscard]] AllocWork alloc_work(Context& context, std::uint64_t size);
 [[nodiscard]] FreeWork free_work(Address address);
+/// Captures an allocation. It may reuse a block that this stream has freed in the same capture.
+[[nodiscard]] Address capture_allocation(Stream& stream, Context& context, std::uint64_t size);
+
 /// The bytes that all graphs hold, and their peak.
 struct GraphMemory {
   std::atomic<std::uint64_t> now = 0, most = 0;

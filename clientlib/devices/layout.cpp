@@ -1,0 +1,44 @@
+#include "clientlib/devices/layout.hpp"
+
+#include <cstdlib>
+
+#include "ipc/failure.hpp"
+#include "ipc/gpu_name.hpp"
+
+namespace ctxbroker::devices {
+namespace {
+
+int count_in(const char* variable, int unset) {
+  const char* const text = std::getenv(variable);
+  if (text == nullptr || *text == '\0') return unset;
+  const std::size_t count = ipc::parse_index(text).value_or(0);
+  if (count == 0 || count > kMaxDevices)
+    throw ipc::Failure(ipc::Code::kNoDevice, variable, " must be 1 to ", kMaxDevices);
+  return static_cast<int>(count);
+}
+
+}  // namespace
+
+std::optional<Layout> Layout::from_environment() {
+  const int devices = count_in("CTXBROKER_DEVICES", 0);
+  if (devices == 0) return std::nullopt;
+  const char* const gpus = std::getenv("CTXBROKER_GPUS");
+  return Layout{devices, count_in("CTXBROKER_BROKERS", 1),
+                gpus != nullptr && std::string_view(gpus) != "all"
+                    ? std::optional<std::string>(gpus)
+                    : std::nullopt};
+}
+
+std::vector<int> Layout::choose_gpus(const std::vector<std::string>& uuids) const {
+  return ipc::select_visible(uuids, gpus ? gpus->c_str() : nullptr);
+}
+
+std::vector<int> Layout::visible(const std::vector<std::string>& uuids) const {
+  if (uuids.empty()) return {};
+  // A UUID selects the first device on its GPU.
+  std::vector<std::string> names = uuids;
+  names.resize(static_cast<std::size_t>(devices));
+  return ipc::select_visible(names, std::getenv("CUDA_VISIBLE_DEVICES"));
+}
+
+}  // namespace ctxbroker::devices

@@ -1,0 +1,34 @@
+// The virtual devices that `ctxbroker run --devices` describes in the environment.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ctxbroker::devices {
+
+inline constexpr int kMaxDevices = 256;
+
+/// With G GPUs, device v is on GPU v mod G, and there on broker (v / G) mod `brokers`.
+struct Layout {
+  int devices;
+  int brokers;
+  /// Selects the real GPUs, as CUDA_VISIBLE_DEVICES would.
+  std::optional<std::string> gpus;
+
+  /// Nothing without virtual devices. Throws kNoDevice for a bad setting.
+  [[nodiscard]] static std::optional<Layout> from_environment();
+
+  /// The positions of the job's GPUs among the machine's.
+  [[nodiscard]] std::vector<int> choose_gpus(const std::vector<std::string>& uuids) const;
+  /// The devices that this process's CUDA_VISIBLE_DEVICES selects, given the job's GPUs.
+  [[nodiscard]] std::vector<int> visible(const std::vector<std::string>& uuids) const;
+};
+
+/// The UUIDs of all GPUs, in nvidia-smi's order. Does not start CUDA. Throws kNoDevice.
+[[nodiscard]] std::vector<std::string> machine_gpus();
+
+/// Whether this process has loaded the CUDA runtime as a shared library.
+[[nodiscard]] bool has_shared_runtime();
+
+}  // namespace ctxbroker::devices
