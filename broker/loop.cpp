@@ -27,7 +27,7 @@ struct Slot {
 
 /// `initialize` gets the new libuv handle. The result points to it.
 template <class Native, class Initialize>
-std::shared_ptr<Native> make_handle(Loop::Callback callback, const Initialize& initialize) {
+std::shared_ptr<Native> make_handle(Loop::Callback&& callback, const Initialize& initialize) {
   auto slot = std::make_unique<Slot<Native>>();
   slot->callback = std::move(callback);
   check(initialize(&slot->native));

@@ -10,6 +10,9 @@ namespace ctxbroker::ipc {
 /// Device memory is mapped, and address ranges are aligned, in pages of this size.
 inline constexpr std::uint64_t kPageBytes = 2 << 20;
 
+/// The driver ignores the address that it is asked for if the range is small or poorly aligned.
+inline constexpr std::uint64_t kRangeStep = 1 << 30;
+
 /// The largest allocation or range.
 inline constexpr std::uint64_t kMaxRangeBytes = 1ULL << 42;
 

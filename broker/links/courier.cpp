@@ -7,10 +7,11 @@
 namespace ctxbroker::broker::links {
 
 Workbench::Workbench(Driver& driver) {
+  constexpr std::uint64_t kReserved = ipc::round_up(kScratchBytes, ipc::kRangeStep);
   for (int tries = 1; !range_; ++tries) {
-    scratch_ = ipc::AddressReservation::anywhere(kScratchBytes).address();
+    scratch_ = ipc::AddressReservation::anywhere(kReserved, ipc::kRangeStep).address();
     try {
-      range_ = driver.reserve(scratch_, kScratchBytes);
+      range_ = driver.reserve(scratch_, kReserved);
     } catch (const Failure& failure) {
       if (failure.code() != Code::kAddressTaken || tries == 16) throw;
     }

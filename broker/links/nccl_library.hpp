@@ -5,11 +5,23 @@
 
 #include <string>
 
-#define CTXBROKER_NCCL_FUNCTIONS(ROW)                                                          \
-  ROW(ncclAllReduce)                                                                           \
-  ROW(ncclBroadcast) ROW(ncclCommAbort) ROW(ncclCommGetAsyncError) ROW(ncclCommInitRankConfig) \
-      ROW(ncclGetErrorString) ROW(ncclGetLastError) ROW(ncclGetUniqueId) ROW(ncclGetVersion)   \
-          ROW(ncclGroupEnd) ROW(ncclGroupStart) ROW(ncclRecv) ROW(ncclReduce) ROW(ncclSend)
+// clang-format off
+#define CTXBROKER_NCCL_FUNCTIONS(ROW) \
+  ROW(ncclAllReduce) \
+  ROW(ncclBroadcast) \
+  ROW(ncclCommAbort) \
+  ROW(ncclCommGetAsyncError) \
+  ROW(ncclCommInitRankConfig) \
+  ROW(ncclGetErrorString) \
+  ROW(ncclGetLastError) \
+  ROW(ncclGetUniqueId) \
+  ROW(ncclGetVersion) \
+  ROW(ncclGroupEnd) \
+  ROW(ncclGroupStart) \
+  ROW(ncclRecv) \
+  ROW(ncclReduce) \
+  ROW(ncclSend)
+// clang-format on
 
 namespace ctxbroker::broker::links {
 

@@ -50,7 +50,7 @@ ipc::Placement DeviceMemory::place(const std::function<ipc::Placement()>& call) 
 void DeviceMemory::add_range(std::uint64_t needed) {
   std::unique_lock lock(mutex_);
   const std::uint64_t size =
-      std::max(ipc::round_up(needed, kRangeStep),
+      std::max(ipc::round_up(needed, ipc::kRangeStep),
                std::uint64_t{1} << std::min<std::size_t>(30 + 2 * ranges_.size(), 36));
   lock.unlock();
   ipc::AddressReservation range = agree_on_addresses(
@@ -58,7 +58,7 @@ void DeviceMemory::add_range(std::uint64_t needed) {
       [&](Address address) {
         channel_.call(ipc::RangeAdd{address, size});
       },
-      kRangeStep);
+      ipc::kRangeStep);
   lock.lock();
   ranges_.push_back(std::move(range));
 }

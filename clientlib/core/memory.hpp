@@ -11,9 +11,6 @@
 
 namespace ctxbroker::core {
 
-/// The driver ignores the address that it is asked for if the range is small or poorly aligned.
-inline constexpr std::uint64_t kRangeStep = 1 << 30;
-
 /// Reserves `size` bytes of addresses here and, through `offer`, in the broker. Tries others while
 /// `offer` throws kAddressTaken.
 [[nodiscard]] ipc::AddressReservation agree_on_addresses(std::uint64_t size,

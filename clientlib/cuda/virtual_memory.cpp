@@ -135,13 +135,13 @@ CUresult cuMemAddressReserve(CUdeviceptr* address, std::size_t size, std::size_t
   if (std::max(size, alignment) > ipc::kMaxRangeBytes) return CUDA_ERROR_OUT_OF_MEMORY;
   const core::SessionRef& session =
       gpu_of(current_slot() != nullptr ? current_slot()->device : 0).session();
-  const std::uint64_t reserved = ipc::round_up(size, core::kRangeStep);
+  const std::uint64_t reserved = ipc::round_up(size, ipc::kRangeStep);
   ipc::AddressReservation addresses = core::agree_on_addresses(
       reserved,
       [&](Address offered) {
         session->channel.call(ipc::RangeReserve{offered, reserved});
       },
-      std::max(alignment, core::kRangeStep));
+      std::max(alignment, ipc::kRangeStep));
   *address = addresses.address();
   Ranges& ranges = forever<Ranges>();
   const std::lock_guard lock(ranges.mutex);

@@ -19,7 +19,9 @@ constexpr int kFunctionNotFound = 13;
 constexpr int kUnknown = 999;
 
 void* nvml_library() {
-  static void* const library = ipc::open_nvidia_library("libnvidia-ml.so.1");
+  constexpr const char* kName = "libnvidia-ml.so.1";
+  // Of two libraries with one name, later requests get the one that was loaded first: ours.
+  static void* const library = (dlopen(kName, RTLD_NOW), ipc::open_nvidia_library(kName));
   return library;
 }
 

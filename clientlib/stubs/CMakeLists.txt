@@ -10,6 +10,8 @@ function(ctxbroker_drop_in name soversion)
   target_compile_options(${target} PRIVATE -fno-sanitize=all -fno-exceptions -O2)
   target_link_options(${target} PRIVATE -fno-sanitize=all -Wl,--as-needed -Wl,-z,nodelete)
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS} INTERFACE ctxbroker_cuda_headers)
+  # An RPATH, unlike a RUNPATH, wins over an LD_LIBRARY_PATH that has NVIDIA's library in it.
+  target_link_options(${target} INTERFACE -Wl,--disable-new-dtags)
   add_dependencies(${target} ctxbroker_client)
 endfunction()
 

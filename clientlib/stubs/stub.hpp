@@ -5,9 +5,11 @@
 
 #include <dlfcn.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 namespace ctxbroker::stubs {
 
@@ -15,9 +17,25 @@ using Word = std::uintptr_t;
 using Entry = Word (*)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word,
                        Word, Word, Word);
 
+inline void* open_library() {
+  if (void* const library = dlopen("libctxbroker.so.0", RTLD_NOW)) return library;
+  // A sanitizer calls dlopen on our behalf, and then this library's own search path does not count.
+  Dl_info self{};
+  if (dladdr(reinterpret_cast<void*>(open_library), &self) == 0) return nullptr;
+  const char* const slash = std::strrchr(self.dli_fname, '/');
+  for (const char* up : {"..", "../.."}) {
+    std::array<char, 4096> path{};
+    std::snprintf(path.data(), path.size(), "%.*s/%s/libctxbroker.so.0",
+                  slash != nullptr ? static_cast<int>(slash - self.dli_fname) : 0, self.dli_fname,
+                  up);
+    if (void* const library = dlopen(path.data(), RTLD_NOW)) return library;
+  }
+  return nullptr;
+}
+
 /// `finder` names a `void* (const char* symbol)` that libctxbroker.so exports.
 [[gnu::noinline, gnu::cold]] inline Entry resolve(const char* finder, const char* symbol) {
-  void* const library = dlopen("libctxbroker.so.0", RTLD_NOW | RTLD_LOCAL);
+  void* const library = open_library();
   void* const find = library != nullptr ? dlsym(library, finder) : nullptr;
   void* const entry =
       find != nullptr ? reinterpret_cast<void* (*)(const char*)>(find)(symbol) : nullptr;

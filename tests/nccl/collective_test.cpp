@@ -183,6 +183,7 @@ class NcclProgram : public EveryDriver {};
 CTXBROKER_ON_EVERY_DRIVER(NcclProgram);
 
 TEST_P(NcclProgram, IsExactOnOneBrokerWithNoRealNccl) {
+  use_own_sockets();
   run_ranks({0, 0, 0, 0}, [&](Rank& own) {
     setenv("CTXBROKER_NCCL", (folder() / "absent.so").c_str(), 1);
     check_everything(own);

@@ -13,8 +13,8 @@ from harness.job_process import JobProcess, python, torchrun, wait_until
 RANKS = 4
 LIMIT_SECONDS = 10
 PATIENCE_SECONDS = 40  # torchrun itself kills its ranks after 30.
-# A context keeps some of what it has grown by. Each rank of endless.py holds 512 MiB.
-SLACK_MIB = 64
+# Each rank of endless.py holds 512 MiB.
+SLACK_MIB = 16
 
 
 def sessions(launcher, broker, event):
@@ -64,12 +64,18 @@ def run(names, launcher, report):
     for name in names:
         with JobProcess(launcher, "starting the broker", name, [], python("-c", "")) as starter:
             starter.finish()
+    fresh = gpu.settled_mib()
+    # A context keeps what it grows by for a job's kernels, such as their stacks. So the same job
+    # runs once first, and what counts is that a later one leaves nothing more.
+    for task in [launcher.pool.submit(end_job, name, launcher) for name in names]:
+        task.result()
+    time.sleep(2)  # A broker unloads code once the GPU is idle.
     before = gpu.settled_mib()
     tasks = [launcher.pool.submit(end_job, name, launcher) for name in names]
     outcomes = [task.result() for task in tasks]
     limit = before + SLACK_MIB * len(names)
     back = wait_until(lambda: int(gpu.query("memory.used")) <= limit, LIMIT_SECONDS)
-    memory = f"GPU memory {before} MiB before, {gpu.settled_mib()} after"
+    memory = f"GPU memory {fresh} MiB at first, {before} before, {gpu.settled_mib()} after"
     if len(names) > 1:
         memory += f" ({len(names)} brokers)"
     for name, (problems, detail) in zip(names, outcomes, strict=True):
