@@ -203,6 +203,7 @@ void Communicator::arrive(const MeetingKey& key, std::size_t index, Lane& lane) 
   const auto found = meetings_.find(key);
   if (found == meetings_.end() || found->second.failure) return;
   found->second.parts[index].arrival = std::move(arrival);
+  found->second.parts[index].arrived = true;
   if (++found->second.arrived < found->second.parts.size()) return;
   if (crosses(key)) {
     found->second.offered = true;
@@ -296,6 +297,21 @@ bool Communicator::has_pending(std::uint32_t rank) {
   return std::ranges::any_of(meetings_, [&](const auto& entry) {
     return !entry.second.failure && entry.first.involves(rank);
   });
+}
+
+std::string Communicator::describe_wait(std::uint32_t rank) {
+  const std::lock_guard lock(mutex_);
+  const Seat& seat = seats_[rank];
+  if (seat.error && !seat.stalled.empty()) return text("an abort, as ", seat.error->what());
+  if (phase_ != Phase::kComplete) {
+    if (joining_failure_) return "";
+    const std::string missing = missing_ranks();
+    return missing.empty() ? "the other brokers to connect" : missing + " to join";
+  }
+  for (const auto& [key, meeting] : meetings_) {
+    if (std::string words = meeting.describe_wait(key, rank); !words.empty()) return words;
+  }
+  return "";
 }
 
 void Communicator::fail_orphans(ipc::Clock::duration grace) {

@@ -56,6 +56,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void part(std::uint32_t rank, Parting parting);
 
   [[nodiscard]] bool has_pending(std::uint32_t rank);
+  /// What holds up one of this broker's ranks, for reports. Empty if nothing here does.
+  [[nodiscard]] std::string describe_wait(std::uint32_t rank);
 
   /// Fails the operations whose ranks have all been dead for `grace`: they wait for each other.
   void fail_orphans(ipc::Clock::duration grace);

@@ -158,6 +158,9 @@ class Driver {
   /// Whether no stream has unfinished work.
   [[nodiscard]] virtual bool idle() const = 0;
 
+  /// After a fault: has the kernels' last words, such as a failed assertion, printed.
+  virtual void flush_output() noexcept = 0;
+
   /// Throws kAddressTaken.
   [[nodiscard]] virtual Lease reserve(Address address, std::uint64_t size) = 0;
   /// `size` is in whole pages. Throws kOutOfMemory.

@@ -77,6 +77,10 @@ Loop::Handle Loop::on_readable_or_writable(int fd, Callback callback) {
   return on_poll(fd, UV_READABLE | UV_WRITABLE, std::move(callback));
 }
 
+Loop::Handle Loop::on_writable(int fd, Callback callback) {
+  return on_poll(fd, UV_WRITABLE, std::move(callback));
+}
+
 Loop::Handle Loop::on_hang_up(int fd, Callback callback) {
   return on_poll(fd, UV_DISCONNECT, std::move(callback));
 }

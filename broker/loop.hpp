@@ -28,6 +28,7 @@ class Loop {
   /// Destroy the handle before closing `fd`.
   [[nodiscard]] Handle on_readable(int fd, Callback callback);
   [[nodiscard]] Handle on_readable_or_writable(int fd, Callback callback);
+  [[nodiscard]] Handle on_writable(int fd, Callback callback);
   [[nodiscard]] Handle on_hang_up(int fd, Callback callback);
   [[nodiscard]] Handle on_signal(int number, Callback callback);
   /// Fires once.

@@ -29,10 +29,7 @@ void Mailbox::announce() {
 }
 
 void Mailbox::fail(const Failure& failure) {
-  if (failed_.exchange(true)) return;
-  control_.failure_text.set(failure.what());
-  control_.failure.store(failure.code());
-  control_.client_bell.ring();
+  if (!failed_.exchange(true)) control_.fail(failure);
 }
 
 }  // namespace ctxbroker::broker

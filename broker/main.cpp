@@ -2,11 +2,12 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "broker/daemon.hpp"
+#include "broker/supervisor/daemon.hpp"
+#include "broker/worker.hpp"
 #include "ipc/failure.hpp"
 
 int main(int argc, char** argv) try {
-  ctxbroker::broker::DaemonOptions options;
+  ctxbroker::broker::Options options;
   CLI::App app("Holds the only CUDA context of a GPU, and runs work for its clients.",
                "ctxbrokerd");
   app.footer(
@@ -21,6 +22,15 @@ int main(int argc, char** argv) try {
   app.add_option("--idle-exit", options.idle_seconds,
                  "Exit after this many seconds without a client (0: never)")
       ->check(CLI::Range(0.0, 1e6));
+  app.add_option("--orphan-timeout", options.orphan_seconds,
+                 "Restart if a dead client's work is stuck for this many seconds (0: never)")
+      ->check(CLI::Range(0.0, 1e6))
+      ->envname("CTXBROKER_ORPHAN_TIMEOUT")
+      ->capture_default_str();
+  app.add_option("--metrics-port", options.metrics_port,
+                 "Serve Prometheus metrics on this port of 127.0.0.1")
+      ->check(CLI::Range(1, 65535));
+  app.add_flag("--worker", options.worker)->group("");
   app.add_flag("--detach", options.detach,
                "Go to the background once ready, and log to a file beside the socket");
   try {
@@ -31,6 +41,7 @@ int main(int argc, char** argv) try {
     std::cerr << "ctxbrokerd: " << ctxbroker::ipc::printable(error.what()) << "; see --help\n";
     return 2;
   }
+  if (options.worker) return ctxbroker::broker::run_worker(options);
   ctxbroker::broker::run_daemon(options);
   return 0;
 } catch (const std::exception& error) {

@@ -52,6 +52,18 @@ std::string disagreement(std::uint32_t first_rank, const ipc::Operation& first,
                    second_rank, " queued ", ipc::describe(second));
 }
 
+std::string Meeting::describe_wait(const MeetingKey& key, std::uint32_t rank) const {
+  const auto own = std::ranges::find_if(
+      parts, [&](const Part& part) { return part.rank == rank && part.arrived; });
+  if (own == parts.end() || failure) return "";
+  const std::string name = ipc::text(ipc::kind_name(own->operation), ' ', key.sequence, ": ");
+  if (offered) return name + "the ranks on other brokers";
+  std::vector<bool> missing(std::ranges::max_element(parts, {}, &Part::rank)->rank + 1);
+  for (const Part& part : parts) missing[part.rank] = missing[part.rank] || !part.arrived;
+  return ipc::text(name, ipc::name_ranks(missing), parts.size() - arrived == 1 ? " has" : " have",
+                   " not arrived");
+}
+
 EventRef Meeting::issue(Lane& lane) const {
   // After one collective, all ranks often arrive at the next with the same event.
   std::set<const DriverEvent*> awaited{nullptr};

@@ -36,6 +36,7 @@ struct Meeting {
     ipc::Operation operation;
     MarkRef done;      ///< Null until the rank has posted.
     EventRef arrival;  ///< The rank's earlier work, if there is any.
+    bool arrived = false;
   };
 
   /// In rank order, or the sender and then the receiver.
@@ -44,6 +45,9 @@ struct Meeting {
   std::size_t arrived = 0;
   bool offered = false;  ///< To the other brokers. From then on only they can end it.
   FailureRef failure;
+
+  /// Such as "all-reduce 812: rank 3 has not arrived". Empty unless `rank` has, and still waits.
+  [[nodiscard]] std::string describe_wait(const MeetingKey& key, std::uint32_t rank) const;
 
   /// Once all have arrived: issues the operation on `lane`, after every rank's earlier work.
   /// Returns the event at its end.

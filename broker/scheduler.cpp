@@ -1,6 +1,7 @@
 #include "broker/scheduler.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "ipc/control.hpp"
 
@@ -32,8 +33,10 @@ Scheduler::Stream& Scheduler::find(ipc::Slot slot) {
 Scheduler::Stream& Scheduler::use(ipc::Slot slot) {
   Stream& stream = find(slot);
   if (!stream.open) throw Failure(Code::kProtocol, "stream ", slot, " is closed");
-  if (!stream.busy) busy_.insert(slot);
+  if (stream.busy) return stream;
+  busy_.insert(slot);
   stream.busy = true;
+  set_running(stream, true);
   return stream;
 }
 
@@ -81,6 +84,7 @@ void Scheduler::enqueue(Stream& stream, Step step, bool counted) {
 }
 
 void Scheduler::pump(Stream& stream) {
+  set_running(stream, true);
   // A step stays queued until it is done, so that a failure cannot end its leases early.
   while (!stream.queue.empty() && execute(stream, stream.queue.front())) {
     Step& step = stream.queue.front();
@@ -156,6 +160,7 @@ bool Scheduler::settle(Stream& stream) {
   set_member(parked_, stream.slot, parked);
   set_member(polled_, stream.slot,
              lane.holds_leases() || (lane.has_checkpoints() && lane.completed() < stream.watched));
+  set_running(stream, lane.may_be_running());
 
   const std::pair<std::uint64_t, std::uint64_t> progress{
       lane.completed(), parked && stream.stall ? stream.queue.front().position : 0};
@@ -163,6 +168,13 @@ bool Scheduler::settle(Stream& stream) {
   stream.published = progress;
   observer_.publish(stream.slot, progress.first, progress.second);
   return true;
+}
+
+void Scheduler::set_running(Stream& stream, bool running) {
+  if (stream.running != running) running_ = running ? running_ + 1 : running_ - 1;
+  stream.running = running;
+  const std::pair now(running_ > 0, !parked_.empty());
+  if (now != std::exchange(noted_, now)) observer_.note_streams(now.first, now.second);
 }
 
 void Scheduler::retire(const Lease& lease) {
@@ -207,6 +219,13 @@ bool Scheduler::poll() {
     moved |= settle(stream);
   }
   return moved;
+}
+
+void Scheduler::survey() {
+  for (const ipc::Slot slot : snapshot(busy_)) {
+    streams_[slot]->lane.poll_exactly();
+    settle(*streams_[slot]);
+  }
 }
 
 Scheduler::Urgency Scheduler::urgency() const {

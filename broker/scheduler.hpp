@@ -23,6 +23,9 @@ class Scheduler {
     virtual ~Observer() = default;
     /// As in ipc::StreamProgress. Called when either number changes.
     virtual void publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) = 0;
+    /// Whether any stream may have work on the GPU, and whether any is parked. Called when either
+    /// changes, and before the work is issued.
+    virtual void note_streams(bool /*running*/, bool /*parked*/) {}
   };
 
   /// How soon poll() should be called.
@@ -59,6 +62,9 @@ class Scheduler {
   /// Follows the watched and the retired. Returns whether any stream moved on.
   bool poll();
   [[nodiscard]] Urgency urgency() const;
+  /// Finds out about the work that poll() does not follow.
+  void survey();
+  [[nodiscard]] bool running() const { return running_ > 0; }
 
   /// Goes on with the parked streams. Call it after the waker has been woken.
   void resume();
@@ -85,6 +91,7 @@ class Scheduler {
     Lane lane;
     bool open = false;
     bool busy = false;  // Whether it is in busy_.
+    bool running = false;
     std::deque<Step> queue;
     FailureRef stall;
     FailureRef dropping;
@@ -104,6 +111,7 @@ class Scheduler {
   void set_stall(Stream& stream, const FailureRef& stall);
   /// Publishes, and brings the three sets up to date. Returns whether there was news.
   bool settle(Stream& stream);
+  void set_running(Stream& stream, bool running);
 
   StreamFactory factory_;
   Observer& observer_;
@@ -112,6 +120,8 @@ class Scheduler {
   std::set<ipc::Slot> busy_;  // Parked, or perhaps running.
   std::set<ipc::Slot> parked_;
   std::set<ipc::Slot> polled_;
+  std::size_t running_ = 0;
+  std::pair<bool, bool> noted_;
   std::size_t queued_bytes_ = 0;
   bool abandoned_ = false;
 };

@@ -1,66 +1,80 @@
 #include "broker/server.hpp"
 
+#include <fcntl.h>
+#include <sys/syscall.h>
+
 #include <csignal>
+#include <set>
 
 #include "broker/log.hpp"
-#include "ipc/handshake.hpp"
+#include "ipc/admin.hpp"
 
 namespace ctxbroker::broker {
+namespace {
 
 using namespace std::chrono_literals;
 
-Server::Server(const ipc::Folder& folder, const ipc::BrokerId& id, Driver& driver,
-               std::chrono::milliseconds idle_exit, links::NetworkOptions network)
-    : folder_(folder),
-      socket_file_(id.file(".sock")),
-      idle_exit_(idle_exit),
-      shared_(driver, std::move(network)) {
-  signals_ = {loop_.on_signal(SIGTERM, [this] { stop("SIGTERM"); }),
-              loop_.on_signal(SIGINT, [this] { stop("SIGINT"); })};
-  folder_.remove(socket_file_);
-  listener_ = ipc::Socket::listen(folder_.short_path(socket_file_));
-  listen();
+/// The GPU does not say whose work faulted, so all that was running is suspect.
+std::string blame(const std::vector<const Tenant*>& suspects) {
+  constexpr std::size_t kListed = 8;
+  if (suspects.empty()) return "";
+  if (suspects.size() == 1) return " in " + suspects[0]->describe_work();
+  std::string names;
+  for (std::size_t i = 0; i < std::min(suspects.size(), kListed); ++i) {
+    names += (i > 0 ? ", " : "") + suspects[i]->process();
+  }
+  if (suspects.size() > kListed) names += ipc::text(" and ", suspects.size() - kListed, " more");
+  return " in the work of one of " + names;
 }
 
+}  // namespace
+
+Server::Server(ipc::Socket supervisor, Driver& driver, std::chrono::milliseconds orphan_timeout,
+               links::NetworkOptions network)
+    : orphan_timeout_(orphan_timeout),
+      shared_(driver, std::move(network)),
+      supervisor_(
+          loop_, std::move(supervisor), [this](Memo memo) { obey(std::move(memo)); },
+          [this] {
+            const Failure reason(Code::kBrokerGone, "the broker (pid ", supervisor_pid_,
+                                 ") has died; open a new session");
+            for (const auto& [number, client] : clients_) client.session->stop(reason);
+            _exit(1);
+          }) {}
+
 void Server::run() {
-  note_idleness();
+  const ipc::Device& device = shared_.driver.device();
+  supervisor_.send(
+      {.kind = Memo::Kind::kReady, .value = device.memory_bytes, .text = device.name.get()});
   loop_.run();
 }
 
-void Server::listen() {
-  accepting_ = loop_.on_readable(listener_->fd(), [this] { accept(); });
-}
-
-void Server::accept() {
-  try {
-    while (std::optional<ipc::Socket> socket = listener_->accept()) {
-      if (const uid_t user = socket->peer().uid; user != geteuid()) {
-        log(Severity::kWarning, "refused a connection from user ", user);
-        continue;
-      }
-      const std::uint64_t number = next_client_++;
-      Client client{std::move(*socket)};
-      client.handles = {loop_.on_readable(client.socket.fd(), [=, this] { greet(number); }),
-                        loop_.after(30s, [=, this] { remove(number); })};
-      clients_.emplace(number, std::move(client));
-    }
-  } catch (const Failure& failure) {
-    // Most likely out of descriptors. The socket stays readable, so pause instead of spinning.
-    log(Severity::kWarning, failure.what());
-    accepting_ = loop_.after(200ms, [this] { listen(); });
+void Server::obey(Memo memo) {
+  switch (memo.kind) {
+    case Memo::Kind::kAdmit:
+      return greet(memo.number, ipc::Socket(std::move(memo.fd)));
+    case Memo::Kind::kEvict:
+      return evict(memo.number, static_cast<int>(memo.value));
+    case Memo::Kind::kCount:
+      return send_census(memo.number);
+    case Memo::Kind::kStop:
+      return stop(memo.text);
+    default:
+      return;
   }
-  note_idleness();
 }
 
-void Server::greet(std::uint64_t number) {
-  Client& client = clients_.at(number);
-  std::optional<ipc::Message> hello = client.socket.receive();
-  if (!hello) return;
-  client.handles.clear();
-  ipc::Welcome welcome{.greeting = ipc::own_greeting(getpid()), .device = shared_.driver.device()};
+void Server::greet(std::uint64_t number, ipc::Socket socket) {
+  Client& client = clients_.emplace(number, Client{std::move(socket)}).first->second;
+  ipc::Welcome welcome{.greeting = ipc::own_greeting(supervisor_pid_),
+                       .device = shared_.driver.device()};
   ipc::Fd memory;
   try {
-    if (!hello->bytes.empty()) memory = admit(number, client, std::move(*hello));
+    if (client.socket.fd() < 0) throw Failure::system("take a client's socket", EMFILE);
+    memory = admit(number, client, client.socket.receive().value_or(ipc::Message()));
+    supervisor_.send({.kind = Memo::Kind::kBegan,
+                      .number = number,
+                      .fd = ipc::Fd(fcntl(memory.get(), F_DUPFD_CLOEXEC, 0))});
   } catch (...) {
     const Failure refusal = Failure::current();
     log(Severity::kWarning, "refused a client: ", refusal.what());
@@ -73,83 +87,129 @@ void Server::greet(std::uint64_t number) {
 
 ipc::Fd Server::admit(std::uint64_t number, Client& client, ipc::Message hello) {
   Bytes bytes = hello.bytes;
-  const auto greeting = ipc::take<ipc::Greeting>(bytes);
-  if (greeting.magic != ipc::Greeting().magic) throw Failure(Code::kProtocol, "it is no client");
-  if (greeting.protocol != ipc::kProtocolVersion) {
-    throw Failure(Code::kVersionMismatch, "it is release ", ipc::printable(greeting.release.get()),
-                  " with protocol ", greeting.protocol, ", not ", ipc::kProtocolVersion);
-  }
-  if (shared_.sessions >= ipc::kMaxSessions) {
-    throw Failure(Code::kLimit, "a broker serves at most ", ipc::kMaxSessions,
-                  " sessions; use a second broker name");
-  }
+  const auto terms = ipc::take<ipc::Hello>(bytes);
+  const pid_t visible_pid = client.socket.peer().pid;
   ipc::Fd memory = ipc::create_shared_memory("ctxbroker-session", sizeof(ipc::Control));
-  const auto on_death = [&client] {
-    client.handles.clear();
+  client.tenant = std::make_shared<Tenant>(
+      shared_, number, visible_pid != 0 ? visible_pid : terms.opening.greeting.pid, terms,
+      std::make_shared<Mailbox>(memory));
+
+  const auto on_death = [this, &client] {
     client.session->close();
+    detach(client);
   };
   client.handles = {loop_.on_hang_up(client.socket.fd(), on_death)};
   // A forked child may keep the socket open after the client has died.
   client.process = std::move(hello.fd);
   if (client.process) client.handles.push_back(loop_.on_readable(client.process.get(), on_death));
 
-  const std::string name = ipc::text("session ", number, " (pid ", greeting.pid, ')');
-  client.session = std::make_unique<Session>(shared_, client.socket, memory, name,
-                                             [=, this](const FailureRef& fault) {
-                                               loop_.post([=, this] {
-                                                 if (fault) die(*fault);
-                                                 log(Severity::kInfo, name, " ended");
-                                                 remove(number);
-                                               });
-                                             });
+  const auto on_end = [=, this, name = client.tenant->name()](const FailureRef& fault) {
+    loop_.post([=, this] {
+      if (fault) return report_fault(*fault);
+      log(Severity::kInfo, name, " ended");
+      remove(number);
+    });
+  };
+  client.session = std::make_unique<Session>(shared_, client.socket, *client.tenant, on_end);
   ++shared_.sessions;
-  log(Severity::kInfo, name, " began");
+  log(Severity::kInfo, client.tenant->name(), " began");
   return memory;
 }
 
-void Server::remove(std::uint64_t number) {
-  if (clients_.at(number).session) --shared_.sessions;
-  clients_.erase(number);
-  note_idleness();
-}
-
-void Server::note_idleness() {
-  if (!listener_) {
-    if (clients_.empty()) loop_.stop();
-  } else if (clients_.empty() && idle_exit_ > 0ms) {
-    exit_timer_ = loop_.after(idle_exit_, [this] { stop("no client for a while"); });
-  } else {
-    exit_timer_.reset();
+void Server::evict(std::uint64_t number, int signal) {
+  const auto found = clients_.find(number);
+  if (found == clients_.end() || !found->second.attached) return;
+  Client& client = found->second;
+  log(Severity::kWarning, client.tenant->name(), " was killed on request");
+  if (client.process) {
+    syscall(SYS_pidfd_send_signal, client.process.get(), signal, nullptr, 0);
+  } else if (const pid_t pid = client.socket.peer().pid; pid > 0) {
+    kill(pid, signal);
   }
+  client.session->stop(Failure(Code::kBrokerGone, "this session was ended by `ctxbroker kill`"));
+  detach(client);
 }
 
-void Server::turn_away(const Failure& reason) {
-  // First, so that a client that hears of it and connects again finds a new broker.
-  folder_.remove(socket_file_);
-  accepting_.reset();
-  listener_.reset();
-  std::erase_if(clients_, [](const auto& entry) { return !entry.second.session; });
-  for (auto& [number, client] : clients_) client.session->stop(reason);
+void Server::detach(Client& client) {
+  client.attached = false;
+  watch_orphan(client, client.tenant->progress(), ipc::Clock::now());
 }
 
-void Server::stop(const char* cause) {
-  if (!listener_) return;
-  log(Severity::kInfo, "stopping: ", cause);
-  turn_away(
-      Failure(Code::kBrokerGone, "the broker was stopped by ", cause, "; open a new session"));
+void Server::watch_orphan(Client& client, std::uint64_t progress, ipc::Clock::time_point since) {
+  const auto look = [=, this, &client] {
+    const Tenant& tenant = *client.tenant;
+    // Work that is parked for live peers takes nothing from them, however long it waits.
+    if (!tenant.running() || tenant.progress() != progress) {
+      watch_orphan(client, tenant.progress(), ipc::Clock::now());
+    } else if (ipc::Clock::now() - since < orphan_timeout_) {
+      watch_orphan(client, progress, since);
+    } else {
+      give_up(Code::kLaunchTimeout,
+              ipc::text(tenant.describe_work(), " still ran ",
+                        std::chrono::duration<double>(orphan_timeout_).count(),
+                        " s after its client had gone, and only a restart can end it"));
+    }
+  };
+  client.handles.clear();
+  if (orphan_timeout_ > 0ms) client.handles = {loop_.after(orphan_timeout_ / 8 + 1ms, look)};
+}
+
+void Server::remove(std::uint64_t number) {
+  if (const Client& client = clients_.at(number); client.session) {
+    --shared_.sessions;
+    past_launches_ += client.tenant->report().launches;
+  }
+  clients_.erase(number);
+  supervisor_.send({.kind = Memo::Kind::kEnded, .number = number});
+  if (exit_timer_ && clients_.empty()) loop_.stop();
+}
+
+void Server::send_census(std::uint64_t number) try {
+  ipc::Census census{.device_bytes = shared_.account->bytes(),
+                     .launches = past_launches_,
+                     .refusals = shared_.refusals.table()};
+  const std::size_t size = sizeof census + clients_.size() * sizeof(ipc::ClientReport);
+  ipc::Fd memory = ipc::create_shared_memory("ctxbroker-census", size);
+  const ipc::Segment segment(memory, size);
+  auto* next = static_cast<std::byte*>(segment.data()) + sizeof census;
+  std::set<pid_t> processes;
+  for (const auto& [session, client] : clients_) {
+    ipc::ClientReport report = client.tenant->report();
+    report.attached = client.attached;
+    if (client.attached) processes.insert(report.pid);
+    census.launches += report.launches;
+    next = std::ranges::copy(ipc::bytes_of(report), next).out;
+  }
+  census.contexts_spared = std::max<std::size_t>(processes.size(), 1) - 1;
+  std::memcpy(segment.data(), &census, sizeof census);
+  supervisor_.send(
+      {.kind = Memo::Kind::kCensus, .number = number, .value = size, .fd = std::move(memory)});
+} catch (const Failure& failure) {
+  log(Severity::kWarning, "cannot report on the clients: ", failure.what());
+}
+
+void Server::stop(const std::string& reason) {
+  for (const auto& [number, client] : clients_) {
+    client.session->stop(Failure(Code::kBrokerGone, reason));
+  }
   exit_timer_ = loop_.after(5s, [] {
     log(Severity::kWarning, "exiting with work still running");
     _exit(0);
   });
-  note_idleness();
+  if (clients_.empty()) loop_.stop();
 }
 
-void Server::die(const Failure& fault) {
-  const Failure reason(fault.code(), "a kernel of one of this broker's clients faulted (",
-                       fault.what(), "), which ends all its sessions; open a new one");
-  log(Severity::kError, reason.what());
-  turn_away(reason);
-  _exit(kExitAfterFault);
+void Server::report_fault(const Failure& fault) {
+  std::vector<const Tenant*> suspects;
+  for (const auto& [number, client] : clients_) {
+    if (client.tenant->running()) suspects.push_back(client.tenant.get());
+  }
+  give_up(fault.code(), ipc::text("the GPU faulted (", fault.what(), ')', blame(suspects)));
+}
+
+void Server::give_up(Code code, const std::string& cause) {
+  supervisor_.send(
+      {.kind = Memo::Kind::kFailed, .value = static_cast<std::uint64_t>(code), .text = cause});
 }
 
 }  // namespace ctxbroker::broker

@@ -4,61 +4,59 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 
+#include "broker/intercom.hpp"
 #include "broker/loop.hpp"
 #include "broker/session.hpp"
 #include "broker/shared.hpp"
-#include "ipc/folder.hpp"
-#include "ipc/socket.hpp"
 
 namespace ctxbroker::broker {
 
-/// Accepts clients, notices their deaths, and decides when the broker ends.
+/// The worker's main thread. It gives each client that the supervisor passes on a session, notices
+/// their deaths, and reports faults. It never waits for the GPU.
 class Server {
  public:
-  static constexpr int kExitAfterFault = 70;
+  /// A dead client's work may go on for `orphan_timeout` with no sign of progress.
+  Server(ipc::Socket supervisor, Driver& driver, std::chrono::milliseconds orphan_timeout,
+         links::NetworkOptions network);
 
-  /// Listens. The caller holds the broker's lock. With an `idle_exit` of 0 it never leaves by
-  /// itself.
-  Server(const ipc::Folder& folder, const ipc::BrokerId& id, Driver& driver,
-         std::chrono::milliseconds idle_exit, links::NetworkOptions network);
-
-  /// Returns after SIGTERM, SIGINT or the idle time, once all work has finished. Exits the process
-  /// after a device fault, or if work outlasts the stop by some seconds.
+  /// Returns once the supervisor has said to stop and all work has finished. Exits the process if
+  /// that takes some seconds, or if the supervisor dies.
   void run();
 
  private:
   struct Client {
     ipc::Socket socket;
     ipc::Fd process;
-    std::unique_ptr<Session> session;  // Null before the hello.
+    bool attached = true;
+    std::shared_ptr<Tenant> tenant;
+    std::unique_ptr<Session> session;
     std::vector<Loop::Handle> handles;
   };
 
-  void listen();
-  void accept();
-  void greet(std::uint64_t number);
+  void obey(Memo memo);
+  void greet(std::uint64_t number, ipc::Socket socket);
   /// Throws the reason for a refusal. Returns the session's shared memory.
   [[nodiscard]] ipc::Fd admit(std::uint64_t number, Client& client, ipc::Message hello);
+  void evict(std::uint64_t number, int signal);
+  void detach(Client& client);
+  /// `progress` has stood still since `since`.
+  void watch_orphan(Client& client, std::uint64_t progress, ipc::Clock::time_point since);
   void remove(std::uint64_t number);
-  void note_idleness();
-  /// Takes no more clients, and tells those that it has why.
-  void turn_away(const Failure& reason);
-  void stop(const char* cause);
-  [[noreturn]] void die(const Failure& fault);
+  void send_census(std::uint64_t number);
+  void stop(const std::string& reason);
+  void report_fault(const Failure& fault);
+  /// Has the supervisor tell every client, and replace this process.
+  void give_up(Code code, const std::string& cause);
 
-  const ipc::Folder& folder_;
-  std::string socket_file_;
-  std::chrono::milliseconds idle_exit_;
+  pid_t supervisor_pid_ = getppid();
+  std::chrono::milliseconds orphan_timeout_;
   Shared shared_;
   Loop loop_;
-  std::optional<ipc::Socket> listener_;
-  Loop::Handle accepting_;
-  Loop::Handle exit_timer_;
-  std::vector<Loop::Handle> signals_;
+  Intercom supervisor_;
   std::map<std::uint64_t, Client> clients_;
-  std::uint64_t next_client_ = 1;
+  std::uint64_t past_launches_ = 0;
+  Loop::Handle exit_timer_;  // Set once it is stopping.
 };
 
 }  // namespace ctxbroker::broker

@@ -18,6 +18,8 @@ using Urgency = Scheduler::Urgency;
 /// How long a thread stays awake for the next command, and for work that a client waits for.
 constexpr Clock::duration kSpinForCommands = 200us;
 constexpr Clock::duration kSpinForWork = 2ms;
+/// How often it looks at work that nobody waits for, which is how such work's faults are found.
+constexpr Clock::duration kSurveyInterval = 100ms;
 
 int usable_cores() {
   cpu_set_t set;
@@ -32,13 +34,12 @@ Clock::duration nap_after(Clock::duration waited, Urgency urgency) {
 
 }  // namespace
 
-Session::Session(Shared& shared, const ipc::Socket& socket, const ipc::Fd& memory, std::string name,
-                 OnEnd on_end)
+Session::Session(Shared& shared, const ipc::Socket& socket, Tenant& tenant, OnEnd on_end)
     : shared_(shared),
       socket_(socket),
-      name_(std::move(name)),
+      tenant_(tenant),
       on_end_(std::move(on_end)),
-      mailbox_(std::make_shared<Mailbox>(memory)),
+      mailbox_(tenant.mailbox()),
       ring_(mailbox_->control().ring),
       thread_([this] { run(); }) {}
 
@@ -59,9 +60,11 @@ void Session::run() {
   shared_.driver.bind_thread();
   ++shared_.awake_threads;
   {
-    Scheduler scheduler([this](int priority) { return shared_.driver.create_stream(priority); },
-                        *mailbox_, mailbox_);
-    Dispatcher dispatcher({shared_, scheduler, mailbox_, socket_});
+    const auto create_stream = [this](int priority) {
+      return shared_.driver.create_stream(tenant_.stream_priority(priority));
+    };
+    Scheduler scheduler(create_stream, tenant_, mailbox_);
+    Dispatcher dispatcher({shared_, scheduler, mailbox_, socket_, tenant_});
     FailureRef failure;
     try {
       serve(dispatcher, scheduler);
@@ -77,12 +80,14 @@ void Session::run() {
 FailureRef Session::note_failure() {
   auto failure = std::make_shared<const Failure>(Failure::current());
   if (ipc::is_device_fault(failure->code())) {
+    shared_.driver.flush_output();
     on_end_(failure);
-    for (;;) pause();  // The process is about to exit.
+    for (;;) pause();  // The supervisor is about to end the process.
   }
-  log(Severity::kWarning, name_, " failed: ", failure->what());
+  log(Severity::kWarning, tenant_.name(), " failed: ", failure->what());
   mailbox_->fail(Failure(failure->code(), "the broker ended this session: ", failure->what()));
-  return std::make_shared<const Failure>(Code::kPeerFailed, name_, " failed: ", failure->what());
+  return std::make_shared<const Failure>(Code::kPeerFailed, tenant_.name(),
+                                         " failed: ", failure->what());
 }
 
 void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
@@ -123,15 +128,23 @@ void Session::idle(Scheduler& scheduler) {
     mailbox_->control().may_spin.store(spare ? 1 : 0, std::memory_order_relaxed);
   }
   for (Clock::time_point start = Clock::now(); !ready();) {
-    if (scheduler.poll()) start = Clock::now();
+    const bool moved = scheduler.poll();
+    const Clock::time_point now = Clock::now();
+    if (moved) start = now;
+    if (now - surveyed_ >= kSurveyInterval) {
+      surveyed_ = now;
+      scheduler.survey();
+    }
     const Urgency urgency = scheduler.urgency();
-    const Clock::duration waited = Clock::now() - start;
+    const Clock::duration waited = now - start;
     if (may_spin_ && urgency == Urgency::kNow && waited < kSpinForWork) {
       if (waited > 20us) sched_yield();
     } else if (may_spin_ && waited < kSpinForCommands) {
       ipc::spin_until(ready, kSpinForCommands);
+    } else if (urgency != Urgency::kNever) {
+      sleep_unless(ready, nap_after(waited, urgency));
     } else {
-      sleep_unless(ready, urgency == Urgency::kNever ? ipc::kForever : nap_after(waited, urgency));
+      sleep_unless(ready, scheduler.running() ? kSurveyInterval : ipc::kForever);
     }
   }
 }

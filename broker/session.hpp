@@ -3,11 +3,9 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <string>
 #include <thread>
 
-#include "broker/mailbox.hpp"
-#include "broker/shared.hpp"
+#include "broker/tenant.hpp"
 #include "ipc/socket.hpp"
 
 namespace ctxbroker::broker {
@@ -21,9 +19,8 @@ class Session {
   /// has been freed, the client has not been told, and the thread cannot be joined.
   using OnEnd = std::function<void(const FailureRef& device_fault)>;
 
-  /// `socket` must outlive the session. `memory` holds a fresh ipc::Control.
-  Session(Shared& shared, const ipc::Socket& socket, const ipc::Fd& memory, std::string name,
-          OnEnd on_end);
+  /// `socket` and `tenant` must outlive the session.
+  Session(Shared& shared, const ipc::Socket& socket, Tenant& tenant, OnEnd on_end);
   /// Joins the thread.
   ~Session() { thread_.join(); }
 
@@ -47,12 +44,13 @@ class Session {
 
   Shared& shared_;
   const ipc::Socket& socket_;
-  std::string name_;
+  Tenant& tenant_;
   OnEnd on_end_;
   std::shared_ptr<Mailbox> mailbox_;
   ipc::RingReader ring_;
   std::atomic<State> state_ = State::kOpen;
   bool may_spin_ = false;
+  ipc::Clock::time_point surveyed_;
   std::thread thread_;
 };
 

@@ -11,6 +11,7 @@
 #include "broker/janitor.hpp"
 #include "broker/links/network.hpp"
 #include "broker/memory/block.hpp"
+#include "broker/refusals.hpp"
 #include "broker/registry.hpp"
 #include "broker/tensor_queue.hpp"
 
@@ -25,6 +26,8 @@ struct Shared {
   Janitor janitor;
   links::Network network;
   std::shared_ptr<Account> account = std::make_shared<Account>();
+  Registry<std::pair<std::string, std::uint64_t>, Account> limits;  ///< By key and size.
+  Refusals refusals;
 
   Registry<ipc::Token, const Block> blocks;
   Registry<ipc::CudaHandle, const Block> cuda_blocks;

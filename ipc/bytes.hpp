@@ -69,6 +69,7 @@ struct FixedText {
     characters = {};
     text.copy(characters.data(), N);
   }
+  [[nodiscard]] bool empty() const { return characters[0] == '\0'; }
   [[nodiscard]] std::string get() const {
     return {characters.begin(), std::ranges::find(characters, '\0')};
   }

@@ -19,11 +19,12 @@ struct StreamProgress {
   std::atomic<std::uint64_t> stalled;    ///< If not 0, a failed collective holds up this position.
 };
 
-/// All zero at first. Outside `ring` and the bells, the broker only stores and never reads back.
-/// The client only reads, but for setting `failure` when it finds the broker dead.
+/// All zero at first. Outside `ring`, `sleepers` and the bells, the broker acts on nothing that
+/// it reads here. The client only reads, but for setting `failure` when it finds the broker dead.
 struct Control {
-  alignas(128) Bell broker_bell;  ///< For new commands.
-  alignas(128) Bell client_bell;  ///< For room in the ring, and for every field below.
+  alignas(128) Bell broker_bell;        ///< For new commands.
+  alignas(128) Bell client_bell;        ///< For room in the ring, and for every field below.
+  std::atomic<std::uint32_t> sleepers;  ///< The client's threads that wait for it. For reports.
 
   alignas(128) std::atomic<Code> failure;  ///< Ends the session. Stored after `failure_text`.
   std::atomic<std::uint32_t> may_spin;     ///< Whether the machine has cores to spare.
@@ -37,6 +38,14 @@ struct Control {
 
   alignas(128) std::array<StreamProgress, kMaxStreams> streams;
   Ring ring;
+
+  /// Tells the client that its session is over, unless it has been told.
+  void fail(const Failure& reason) {
+    if (failure.load() != Code::kOk) return;
+    failure_text.set(reason.what());
+    failure.store(reason.code());
+    client_bell.ring_always();
+  }
 };
 
 }  // namespace ctxbroker::ipc

@@ -22,6 +22,8 @@ enum class Code : std::int32_t {
   kNotFound = 500,
   kIllegalAddress = 700,
   kLaunchOutOfResources = 701,
+  kLaunchTimeout = 702,
+  kAssert = 710,
   kNotSupported = 801,
   kCaptureUnsupported = 900,
 

@@ -7,12 +7,15 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 
 #include "ipc/failure.hpp"
 #include "ipc/gpu_name.hpp"
 
 namespace ctxbroker::ipc {
 namespace {
+
+constexpr std::string_view kHostPrefix = "host-";
 
 bool is_name_character(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '-' ||
@@ -63,7 +66,7 @@ BrokerId::BrokerId(Backend backend, std::string gpu, std::string name)
 }
 
 std::string BrokerId::file(std::string_view extension) const {
-  return text(backend_ == Backend::kHost ? "host-" : "", gpu_, '.', name_, extension);
+  return text(backend_ == Backend::kHost ? kHostPrefix : "", gpu_, '.', name_, extension);
 }
 
 Folder::Folder() : path_(choose_folder()) {
@@ -103,16 +106,50 @@ Fd Folder::open(const std::string& file) const {
 
 void Folder::remove(const std::string& file) const { unlinkat(fd_.get(), file.c_str(), 0); }
 
+void Folder::rename(const std::string& from, const std::string& to) const {
+  renameat(fd_.get(), from.c_str(), fd_.get(), to.c_str());
+}
+
+std::vector<BrokerId> Folder::brokers() const {
+  std::set<std::filesystem::path> sockets;
+  for (const auto& entry : std::filesystem::directory_iterator(short_path(""))) {
+    if (entry.path().extension() == ".sock") sockets.insert(entry.path().stem());
+  }
+  std::vector<BrokerId> ids;
+  for (const std::filesystem::path& socket : sockets) {
+    const std::string gpu = socket.stem();
+    const bool host = gpu.starts_with(kHostPrefix);
+    try {
+      ids.emplace_back(host ? Backend::kHost : Backend::kCuda,
+                       gpu.substr(host ? kHostPrefix.size() : 0),
+                       socket.extension().string().erase(0, 1));
+    } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): another program's socket.
+    }
+  }
+  return ids;
+}
+
 std::optional<FileLock> FileLock::try_take(const Folder& folder, const std::string& file) {
-  Fd fd = folder.open(file);
-  if (flock(fd.get(), LOCK_EX | LOCK_NB) == 0) return FileLock(std::move(fd));
-  if (errno == EWOULDBLOCK) return std::nullopt;
-  throw Failure::system("lock a file in the socket folder");
+  for (const std::string path = folder.short_path(file);;) {
+    Fd fd = folder.open(file);
+    if (flock(fd.get(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno == EWOULDBLOCK) return std::nullopt;
+      throw Failure::system("lock a file in the socket folder");
+    }
+    // Its last holder may have removed this very file.
+    struct stat locked {};
+    struct stat named {};
+    if (fstat(fd.get(), &locked) == 0 && stat(path.c_str(), &named) == 0 &&
+        locked.st_ino == named.st_ino) {
+      return FileLock(std::move(fd), path);
+    }
+  }
 }
 
 FileLock::~FileLock() {
-  // Closing is not enough if a forked child holds the descriptor.
-  if (fd_) flock(fd_.get(), LOCK_UN);
+  if (!fd_) return;
+  unlink(path_.c_str());
+  flock(fd_.get(), LOCK_UN);  // Closing is not enough if a forked child holds the descriptor.
 }
 
 void FileLock::sign() const {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ipc/fd.hpp"
 
@@ -27,6 +28,9 @@ class BrokerId {
   [[nodiscard]] Backend backend() const { return backend_; }
   [[nodiscard]] const std::string& gpu() const { return gpu_; }
   [[nodiscard]] const std::string& name() const { return name_; }
+
+  /// Whether it is one job's own, so that nobody will look for its files later.
+  [[nodiscard]] bool is_private() const { return name_.starts_with("private-"); }
 
   /// The name of one of this broker's files, such as "host-0.default.sock" for ".sock".
   [[nodiscard]] std::string file(std::string_view extension) const;
@@ -52,29 +56,34 @@ class Folder {
   /// Opens or creates a file for appending.
   [[nodiscard]] Fd open(const std::string& file) const;
   void remove(const std::string& file) const;
+  void rename(const std::string& from, const std::string& to) const;
+
+  /// The brokers that have a socket here, live or not, in the order of their files' names.
+  [[nodiscard]] std::vector<BrokerId> brokers() const;
 
  private:
   std::string path_;
   Fd fd_;
 };
 
-/// An exclusive lock on a file, which ends when its holder dies.
+/// An exclusive lock on a file, which ends when its holder dies. A holder that lives to release it
+/// removes the file. It must not outlive its folder.
 class FileLock {
  public:
   /// Returns nothing if another process holds the lock.
   [[nodiscard]] static std::optional<FileLock> try_take(const Folder& folder,
                                                         const std::string& file);
   FileLock(FileLock&&) noexcept = default;
-  FileLock& operator=(FileLock&&) noexcept = default;
   ~FileLock();
 
   /// Replaces the file's contents with this process's pid.
   void sign() const;
 
  private:
-  explicit FileLock(Fd fd) : fd_(std::move(fd)) {}
+  FileLock(Fd fd, std::string path) : fd_(std::move(fd)), path_(std::move(path)) {}
 
   Fd fd_;
+  std::string path_;
 };
 
 }  // namespace ctxbroker::ipc

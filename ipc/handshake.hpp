@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ipc/bytes.hpp"
+#include "ipc/job.hpp"
 
 namespace ctxbroker::ipc {
 
@@ -26,9 +27,19 @@ struct Greeting {
 };
 static_assert(sizeof(Greeting) == 48);
 
+enum class Purpose : std::uint32_t { kSession, kReport, kKill, kStop };
+
+/// Starts the first message to a broker: a Hello, or a Request of admin.hpp.
+struct Opening {
+  Greeting greeting;
+  Purpose purpose = Purpose::kSession;
+};
+
 /// From the client, with its pidfd where the kernel has them.
 struct Hello {
-  Greeting greeting;
+  Opening opening;
+  ProcessNames names;
+  JobTerms job;
 };
 
 struct Device {

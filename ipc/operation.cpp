@@ -118,6 +118,8 @@ std::string name_ranks(const std::vector<bool>& named) {
   return count == 0 ? "" : text(count == 1 ? "rank " : "ranks ", names);
 }
 
+std::string_view kind_name(const Operation& operation) { return traits_of(operation).name; }
+
 std::string describe(const Operation& operation) {
   const KindTraits& kind = traits_of(operation);
   std::string words(kind.name);

@@ -33,6 +33,9 @@ struct Footprint {
 /// Such as "ranks 1, 2". Empty if none is set.
 [[nodiscard]] std::string name_ranks(const std::vector<bool>& named);
 
+/// Such as "all-reduce".
+[[nodiscard]] std::string_view kind_name(const Operation& operation);
+
 /// Such as "reduce (sum) of 12 float32 with root 3".
 [[nodiscard]] std::string describe(const Operation& operation);
 

@@ -54,6 +54,14 @@ std::optional<Socket> Socket::connect(const std::string& path) {
   throw Failure::system("connect to the broker");
 }
 
+std::pair<Socket, Socket> Socket::pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0) {
+    throw Failure::system("create a socket");
+  }
+  return {Socket(Fd(ends[0])), Socket(Fd(ends[1]))};
+}
+
 std::optional<Socket> Socket::accept() const {
   Fd accepted(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (accepted) return Socket(std::move(accepted));
@@ -96,6 +104,14 @@ std::optional<Message> Socket::receive(Clock::duration timeout) const {
     pollfd readable{fd(), POLLIN, 0};
     poll(&readable, 1, static_cast<int>(left.count()));
   }
+}
+
+std::optional<std::vector<std::byte>> Socket::peek() const {
+  std::vector<std::byte> bytes(kMaxMessageBytes);
+  const ssize_t size = recv(fd(), bytes.data(), bytes.size(), MSG_PEEK);
+  if (size < 0 && errno == EAGAIN) return std::nullopt;
+  bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
+  return bytes;
 }
 
 bool Socket::hung_up() const {

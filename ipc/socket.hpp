@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ipc/bytes.hpp"
@@ -25,6 +26,11 @@ class Socket {
   [[nodiscard]] static Socket listen(const std::string& path);
   /// Returns nothing if no process listens there, or if it has too many waiting.
   [[nodiscard]] static std::optional<Socket> connect(const std::string& path);
+  /// Two that are connected to each other.
+  [[nodiscard]] static std::pair<Socket, Socket> pair();
+  /// For one that another process has passed on.
+  explicit Socket(Fd fd) : fd_(std::move(fd)) {}
+
   /// Returns nothing if no connection waits.
   [[nodiscard]] std::optional<Socket> accept() const;
 
@@ -32,6 +38,8 @@ class Socket {
   bool send(Bytes bytes, const Fd& fd = {}) const;  // NOLINT(modernize-use-nodiscard)
   /// Returns nothing if no message came in time.
   [[nodiscard]] std::optional<Message> receive(Clock::duration timeout = {}) const;
+  /// The bytes of the next message, if one has come. It stays to be received.
+  [[nodiscard]] std::optional<std::vector<std::byte>> peek() const;
 
   [[nodiscard]] bool hung_up() const;
   /// Hangs up even if a forked child holds the descriptor too.
@@ -45,8 +53,6 @@ class Socket {
   [[nodiscard]] int fd() const { return fd_.get(); }
 
  private:
-  explicit Socket(Fd fd) : fd_(std::move(fd)) {}
-
   Fd fd_;
 };
 

@@ -12,6 +12,7 @@
   ROW(cuCtxGetLimit) \
   ROW(cuCtxSetCurrent) \
   ROW(cuCtxSetLimit) \
+  ROW(cuCtxSynchronize) \
   ROW(cuDeviceGetAttribute) \
   ROW(cuDeviceGetCount) \
   ROW(cuDeviceGetName) \

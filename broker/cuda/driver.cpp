@@ -1,6 +1,7 @@
 #include "broker/cuda/driver.hpp"
 
 #include <bit>
+#include <cstdio>
 
 #include "broker/cuda/api.hpp"
 #include "broker/cuda/graph.hpp"
@@ -108,6 +109,11 @@ class CudaDriver : public Driver {
     DeviceMemory memory{};
     check(api().cuMemGetInfo(&memory.free, &memory.total), "read the GPU's free memory");
     return memory;
+  }
+
+  void flush_output() noexcept override {
+    api().cuCtxSynchronize();
+    std::fflush(nullptr);
   }
 
   Lease reserve(Address address, std::uint64_t size) override {

@@ -66,6 +66,8 @@ class HostDriver : public Driver {
     return {kMemoryBytes - store_.used, kMemoryBytes};
   }
 
+  void flush_output() noexcept override {}
+
   Lease reserve(Address address, std::uint64_t size) override {
     auto reservation = ipc::AddressReservation::at(address, size);
     if (!reservation) throw Failure(Code::kAddressTaken, "the broker uses these addresses");

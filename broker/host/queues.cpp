@@ -26,13 +26,14 @@ void on_crash(int number) {
     return;
   }
   fault_signal = number;
-  for (;;) pause();  // The broker exits as soon as a session notices.
+  for (;;) pause();  // The worker is ended as soon as a session notices.
 }
 
 }  // namespace
 
 void check_for_fault() {
   if (const int number = fault_signal; number != 0) {
+    if (number == SIGABRT) throw ipc::Failure(ipc::Code::kAssert, "device-side assert triggered");
     throw ipc::Failure(ipc::Code::kIllegalAddress, number == SIGSEGV || number == SIGBUS
                                                        ? "an illegal memory access"
                                                        : strsignal(number));

@@ -12,7 +12,7 @@
 
 namespace ctxbroker::broker::host {
 
-/// Throws kIllegalAddress once a task has crashed. There is no way back, as on a GPU.
+/// Throws a device fault once a task has crashed. There is no way back, as on a GPU.
 void check_for_fault();
 
 /// Runs tasks in order on its own thread. Thread-safe.

@@ -19,7 +19,7 @@ Workbench::Workbench(Driver& driver) {
   memory_ = driver.create_memory(kScratchBytes);
   mapping_ = memory_->map(scratch_);
   // Other GPUs spin while this one's share waits for its turn.
-  stream_ = driver.create_stream(-1);
+  stream_ = driver.create_stream(driver.device().greatest_priority);
 }
 
 Courier::~Courier() {

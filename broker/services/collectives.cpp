@@ -40,6 +40,7 @@ ipc::Done CollectiveService::serve(const ipc::CommJoin& command, Bytes libraries
   auto communicator = context_.shared.communicators.find_or_add(
       command.token, [&] { return create(command, libraries); });
   communicator->join(command.rank, command.size, context_.mailbox);
+  context_.tenant.note_rank(communicator, command.rank);
   members_.add(command.comm, {std::move(communicator), command.rank});
   return {};
 }

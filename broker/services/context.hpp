@@ -12,6 +12,7 @@
 #include "broker/mailbox.hpp"
 #include "broker/scheduler.hpp"
 #include "broker/shared.hpp"
+#include "broker/tenant.hpp"
 #include "ipc/socket.hpp"
 
 namespace ctxbroker::broker {
@@ -21,6 +22,7 @@ struct SessionContext {
   Scheduler& scheduler;
   std::shared_ptr<Mailbox> mailbox;
   const ipc::Socket& socket;
+  Tenant& tenant;
 };
 
 template <class Reply>

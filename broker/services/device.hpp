@@ -9,21 +9,24 @@ namespace ctxbroker::broker {
 /// The session's blob, and what concerns the context as a whole.
 class DeviceService {
  public:
-  explicit DeviceService(const SessionContext& context) : driver_(context.shared.driver) {}
+  explicit DeviceService(const SessionContext& context) : context_(context) {}
 
   void serve(const ipc::BlobWrite& command, Bytes part);
   WithTail<std::uint64_t> serve(const ipc::BlobRead& command);
   static ipc::Done serve(const ipc::Flush& /*command*/) { return {}; }
-  std::uint64_t serve(const ipc::LimitRaise& command) {
-    return driver_.raise_limit(command.limit, command.at_least);
+  std::uint64_t serve(const ipc::LimitRaise& command);
+  ipc::TensorMap serve(const ipc::TensorMapEncode& command) const {
+    return context_.shared.driver.encode(command);
   }
-  ipc::TensorMap serve(const ipc::TensorMapEncode& command) { return driver_.encode(command); }
+  void serve(const ipc::NoteRefusal& command, Bytes call) const;
+  void serve(const ipc::NoteDevice& command) const { context_.tenant.note_device(command.ordinal); }
 
   [[nodiscard]] std::vector<std::byte> take_blob() { return std::exchange(blob_, {}); }
   void set_blob(std::vector<std::byte> blob) { blob_ = std::move(blob); }
 
  private:
-  Driver& driver_;
+  SessionContext context_;
+  std::vector<Lease> charges_;
   std::vector<std::byte> blob_;
 };
 

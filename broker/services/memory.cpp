@@ -7,7 +7,7 @@ namespace ctxbroker::broker {
 
 MemoryService::MemoryService(const SessionContext& context)
     : context_(context),
-      account_(std::make_shared<Account>(context.shared.account)),
+      account_(context.tenant.account()),
       heap_(std::make_shared<Heap>(context.shared.driver, account_)) {}
 
 ipc::Done MemoryService::serve(const ipc::RangeAdd& command) {
@@ -32,18 +32,27 @@ BlockRef MemoryService::allocate(const ipc::Allocate& command) {
     }
     // Whole pages, or the other process would see the neighbours in the driver's own slab.
     const std::uint64_t size = ipc::round_up(command.size, ipc::kPageBytes);
+    Lease charge = account_->charge(size);
     SharedWithCuda memory = driver.create_exportable(size);
     memory.size = command.size;
-    BlockRef block = adopt(std::move(memory), account_->charge(size));
+    BlockRef block = adopt(std::move(memory), std::move(charge));
     return context_.shared.cuda_blocks.find_or_add(block->cuda_handle.value(),
                                                    [&] { return block; });
   } catch (const Failure& failure) {
     if (failure.code() != Code::kOutOfMemory) throw;
-    const DeviceMemory memory = driver.memory();
+    const DeviceMemory memory = visible_memory();
     throw Failure(Code::kOutOfMemory, "out of device memory: ", command.size, " bytes asked for, ",
-                  memory.free >> 20, " of ", memory.total >> 20, " MiB free, ",
+                  memory.free >> 20, " of ", memory.total >> 20, " MiB free",
+                  account_->tightest() != nullptr ? " under the job's --memory limit, " : ", ",
                   account_->bytes() >> 20, " MiB held by this session");
   }
+}
+
+DeviceMemory MemoryService::visible_memory() const {
+  const DeviceMemory memory = context_.shared.driver.memory();
+  const Account* const job = account_->tightest();
+  if (job == nullptr) return memory;
+  return {std::min(memory.free, job->room()), context_.tenant.memory_bytes()};
 }
 
 BlockRef MemoryService::adopt(SharedWithCuda memory, Lease charge) {
@@ -80,6 +89,7 @@ void MemoryService::serve(const ipc::Free& command) {
     throw Failure(Code::kProtocol, "there is nothing to free at ", ipc::hex(command.address));
   }
   if (--found->second.opens > 0) return;
+  if (found->second.pinned) context_.tenant.pinned_bytes -= found->second.size;
   context_.scheduler.retire(std::make_shared<std::pair<Lease, Region>>(retiring_, found->second));
   regions_.erase(found);
 }
@@ -99,7 +109,10 @@ ipc::Done MemoryService::serve(const ipc::PinnedMap& command) {
   reservation->hand_over();
   pinned->pin = context_.shared.driver.pin(command.address, command.size);
   regions_.emplace(command.address,
-                   Region{command.size, nullptr, context_.shared.janitor.adopt(std::move(pinned))});
+                   Region{.size = command.size,
+                          .lease = context_.shared.janitor.adopt(std::move(pinned)),
+                          .pinned = true});
+  context_.tenant.pinned_bytes += command.size;
   return {};
 }
 
@@ -142,7 +155,7 @@ ipc::Placement MemoryService::serve(const ipc::ImportFromCuda& command) {
 
 ipc::MemoryQuery::Reply MemoryService::serve(const ipc::MemoryQuery& /*command*/) {
   context_.scheduler.poll();
-  const DeviceMemory memory = context_.shared.driver.memory();
+  const DeviceMemory memory = visible_memory();
   return {.free = memory.free,
           .total = memory.total,
           .session = account_->bytes(),

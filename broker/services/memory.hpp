@@ -47,10 +47,13 @@ class MemoryService {
     BlockRef block;  // Null for pinned and virtual memory, and for variables.
     Lease lease;
     std::size_t opens = 1;  // A block at an address of the driver's may be opened again.
+    bool pinned = false;
   };
 
   ipc::Placement add(Address address, const BlockRef& block, Lease lease = nullptr);
   [[nodiscard]] BlockRef allocate(const ipc::Allocate& command);
+  /// As the job's limits leave it.
+  [[nodiscard]] DeviceMemory visible_memory() const;
   [[nodiscard]] BlockRef adopt(SharedWithCuda memory, Lease charge);
 
   SessionContext context_;

@@ -91,7 +91,8 @@ WithTail<ipc::FunctionAttributes> ModuleService::serve(const ipc::FunctionGet& c
   functions_.check_new(command.function);
   DriverFunction& code =
       *module.loaded->functions.emplace_back(module.loaded->code->function(symbol_name(name)));
-  functions_.add(command.function, {&code, ipc::packed_size(code.parameters), module.lease});
+  functions_.add(command.function, {&code, ipc::packed_size(code.parameters),
+                                    context_.tenant.remember(symbol_name(name)), module.lease});
   module.functions.push_back(command.function);
 
   WithTail<ipc::FunctionAttributes> reply{code.attributes};

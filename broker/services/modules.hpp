@@ -32,6 +32,7 @@ class ModuleService {
   struct Function {
     DriverFunction* code;  ///< Valid until the work queued before its module's unloading is done.
     std::size_t parameter_bytes;
+    const std::string* name;
     Lease module;  ///< For those that need it longer.
   };
   [[nodiscard]] const Function& function(ipc::Id id) { return functions_.at(id); }

@@ -20,7 +20,9 @@ ipc::Done QueueService::serve(const ipc::QueueOpen& command, Bytes name) {
 ipc::QueuePush::Reply QueueService::serve(const ipc::QueuePush& command) {
   TensorQueue::Entry entry{command.address != 0 ? memory_.block_at(command.address) : nullptr,
                            streams_.mark_of(command.event), command.label};
-  return {queues_.at(command.queue)->push(std::move(entry), context_.mailbox) ? 1U : 0U};
+  const bool pushed = queues_.at(command.queue)->push(std::move(entry), context_.mailbox);
+  context_.tenant.queue_wait = pushed ? Tenant::QueueWait::kNone : Tenant::QueueWait::kForRoom;
+  return {pushed ? 1U : 0U};
 }
 
 ipc::QueuePop::Reply QueueService::serve(const ipc::QueuePop& command) {
@@ -33,6 +35,8 @@ ipc::QueuePop::Reply QueueService::serve(const ipc::QueuePop& command) {
     return reply.found != 0;
   };
   queues_.at(command.queue)->pop(take, context_.mailbox);
+  context_.tenant.queue_wait =
+      reply.found != 0 ? Tenant::QueueWait::kNone : Tenant::QueueWait::kForTensor;
   return reply;
 }
 

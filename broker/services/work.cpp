@@ -51,7 +51,13 @@ void WorkService::serve(const ipc::Fill& command) {
 }
 
 void WorkService::serve(const ipc::Launch& command, Bytes parameters) {
-  context_.scheduler.submit(command.stream, parameters, checked(command, parameters));
+  const auto launch = [work = checked(command, parameters), &tenant = context_.tenant,
+                       name = modules_.function(command.function).name](WorkSink& sink,
+                                                                        Bytes bytes) {
+    tenant.note_launch(name);
+    work(sink, bytes);
+  };
+  context_.scheduler.submit(command.stream, parameters, launch);
 }
 
 void WorkService::serve(const ipc::Write& command, Bytes data) {
@@ -105,9 +111,12 @@ ipc::Done WorkService::serve(const ipc::GraphBuild& command) {
 void WorkService::serve(const ipc::GraphLaunch& command) {
   for (const auto& [address, size] : graphs_.at(command.graph)->memory)
     memory_.check(address, size);
-  context_.scheduler.submit(command.stream, {},
-                            [code = graphs_.at(command.graph)->code.get()](
-                                DriverStream& stream, Bytes) { stream.replay(*code); });
+  const auto replay = [code = graphs_.at(command.graph)->code.get(), &tenant = context_.tenant](
+                          DriverStream& stream, Bytes) {
+    tenant.note_launch(nullptr);
+    stream.replay(*code);
+  };
+  context_.scheduler.submit(command.stream, {}, replay);
 }
 
 }  // namespace ctxbroker::broker

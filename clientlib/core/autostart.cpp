@@ -25,8 +25,9 @@ const std::filesystem::path& library_folder = *new std::filesystem::path([] {
 }());
 
 /// The broker serves later clients too, so it does not take on the first one's choices.
-constexpr std::array<std::string_view, 4> kNotInherited{
-    "CTXBROKER_DIR", "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING"};
+constexpr std::array<std::string_view, 5> kNotInherited{"CTXBROKER_DIR", "CUDA_VISIBLE_DEVICES",
+                                                        "CUDA_LAUNCH_BLOCKING",
+                                                        "CUDA_MODULE_LOADING", "NOTIFY_SOCKET"};
 
 /// A NAME=LIST entry without the drop-ins or their folder. The broker needs NVIDIA's libraries.
 std::string without_drop_ins(std::string_view entry) {

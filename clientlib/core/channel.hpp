@@ -110,7 +110,7 @@ class Channel {
 
  private:
   static constexpr Clock::duration kSpin = std::chrono::milliseconds(2);
-  /// A broker that is killed rings no bell, so a sleeper looks at the socket this often.
+  /// If both of a broker's processes are killed, no bell rings. So a sleeper looks at the socket.
   static constexpr Clock::duration kNap = std::chrono::milliseconds(100);
   static std::atomic<unsigned> forks;
 
@@ -140,7 +140,9 @@ bool Channel::wait(const Ready& ready, Clock::time_point deadline) {
     check();
     const Clock::time_point now = Clock::now();
     if (now >= deadline) return false;
+    ++control_.sleepers;
     control_.client_bell.sleep_unless(ended, std::min(kNap, deadline - now));
+    --control_.sleepers;
     if (!ended()) note_hang_up();
   }
   return true;

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "clientlib/core/autostart.hpp"
+#include "clientlib/core/job.hpp"
 #include "clientlib/core/nvidia.hpp"
 #include "ipc/gpu_name.hpp"
 
@@ -22,18 +23,14 @@ std::string setting(const char* variable, const char* fallback) {
 }
 
 /// Returns nothing if the broker was just leaving.
-std::optional<Connection> greet(ipc::Socket socket) {
-  const ipc::Socket::Peer peer = socket.peer();
-  if (peer.uid != geteuid()) {
-    throw Failure(Code::kSystem, "the broker's socket belongs to user ", peer.uid,
-                  "; set CTXBROKER_DIR to a folder of your own");
-  }
+std::optional<Connection> greet(ipc::Socket socket, const ipc::Hello& hello) {
+  const pid_t broker = check_owner(socket);
   const ipc::Fd process(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
-  if (!socket.send(ipc::bytes_of(ipc::Hello{ipc::own_greeting(getpid())}), process))
-    return std::nullopt;
+  if (!socket.send(ipc::bytes_of(hello), process)) return std::nullopt;
   std::optional<ipc::Message> answer = socket.receive(kPatience);
   if (!answer) {
-    throw Failure(Code::kBrokerGone, "the broker (pid ", peer.pid, ") does not answer; kill it");
+    throw Failure(Code::kBrokerGone, "the broker (pid ", broker,
+                  ") does not answer; run `ctxbroker stop --force`");
   }
   if (answer->bytes.empty()) return std::nullopt;
 
@@ -44,7 +41,7 @@ std::optional<Connection> greet(ipc::Socket socket) {
         Code::kVersionMismatch, "version mismatch: the broker (pid ", theirs.pid, ") is release ",
         ipc::printable(theirs.release.get()), " with protocol ", theirs.protocol,
         ", and this client is release " CTXBROKER_VERSION " with protocol ", ipc::kProtocolVersion,
-        "; stop the broker, or set CTXBROKER_NAME to start another");
+        "; run `ctxbroker stop --force`, or use another broker with --broker or CTXBROKER_NAME");
   }
   bytes = answer->bytes;
   const auto welcome = ipc::take<ipc::Welcome>(bytes);
@@ -56,6 +53,13 @@ std::optional<Connection> greet(ipc::Socket socket) {
 }
 
 }  // namespace
+
+pid_t check_owner(const ipc::Socket& socket) {
+  const ipc::Socket::Peer peer = socket.peer();
+  if (peer.uid == geteuid()) return peer.pid;
+  throw Failure(Code::kSystem, "the broker's socket belongs to user ", peer.uid,
+                "; set CTXBROKER_DIR to a folder of your own");
+}
 
 ipc::Backend default_backend() { return ipc::parse_backend(setting("CTXBROKER_BACKEND", "cuda")); }
 
@@ -71,6 +75,7 @@ ipc::BrokerId choose_broker(std::optional<ipc::Backend> backend, std::string gpu
 }
 
 Connection dial(const ipc::BrokerId& id) {
+  const ipc::Hello hello = own_hello();
   const ipc::Folder folder;
   const auto connect = [&] { return ipc::Socket::connect(folder.short_path(id.file(".sock"))); };
   for (const auto deadline = Clock::now() + kPatience; Clock::now() < deadline;) {
@@ -83,7 +88,7 @@ Connection dial(const ipc::BrokerId& id) {
       }
     }
     if (socket) {
-      if (std::optional<Connection> connection = greet(std::move(*socket)))
+      if (std::optional<Connection> connection = greet(std::move(*socket), hello))
         return std::move(*connection);
     }
     std::this_thread::sleep_for(10ms);

@@ -17,6 +17,9 @@ namespace ctxbroker::core {
 [[nodiscard]] ipc::BrokerId choose_broker(std::optional<ipc::Backend> backend, std::string gpu,
                                           std::string name);
 
+/// Throws unless the broker is this user's. Returns its pid, or 0 from another PID namespace.
+pid_t check_owner(const ipc::Socket& socket);
+
 struct Connection {
   ipc::Socket socket;
   ipc::Fd memory;

@@ -37,7 +37,7 @@ void submit(int ordinal, std::span<CUstream_st* const> streams, StreamWork work)
 [[nodiscard]] CUstream_st* adopt_stream(const std::shared_ptr<core::Stream>& stream,
                                         std::shared_ptr<CUstream_st>& owner);
 
-/// Says once on standard error that the call `name` is not supported.
+/// Says once on standard error that the call `name` is not supported, and has a broker count it.
 void report_refusal(std::string_view name);
 
 }  // namespace ctxbroker::cuda

@@ -85,7 +85,13 @@ void Context::deactivate() {
   if (!primary) legacy_.reset();
 }
 
+void Context::report_use() {
+  used_ = true;
+  session()->channel.post(ipc::NoteDevice{static_cast<std::uint8_t>(device)});
+}
+
 void Context::synchronize() {
+  note_use();
   check_no_capture_in(*this);
   session()->progress.wait_for_all(this);
   trim_pools();

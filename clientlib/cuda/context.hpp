@@ -39,6 +39,12 @@ class Context {
   void deactivate();
   void synchronize();
 
+  /// Has `ctxbroker ps` list this device for this process. Activation would not do: the runtime
+  /// activates contexts that the program never asked for.
+  void note_use() {
+    if (!used_.load(std::memory_order_relaxed)) report_use();
+  }
+
   /// The streams that synchronize with the legacy stream.
   void add_blocking(const std::shared_ptr<Stream>& stream);
   [[nodiscard]] std::vector<std::shared_ptr<Stream>> blocking_streams();
@@ -63,7 +69,10 @@ class Context {
   std::set<const Context*> peers;
 
  private:
+  void report_use();
+
   CUcontext handle_;
+  std::atomic<bool> used_ = false;
   std::recursive_mutex life_mutex_;
   std::atomic<std::uint64_t> id_ = 0;
   std::shared_ptr<Stream> legacy_;

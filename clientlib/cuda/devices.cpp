@@ -2,6 +2,7 @@
 #include <bit>
 #include <cstdio>
 
+#include "clientlib/core/job.hpp"
 #include "clientlib/cuda/driver.hpp"
 #include "clientlib/cuda/host_device.hpp"
 
@@ -108,8 +109,9 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
 
 CUresult cuDeviceTotalMem_v2(std::size_t* bytes, CUdevice device) {
   const CUdevice real = gpu_of(device).real;
-  return on_host() ? give(bytes, ipc::kHostDevice.memory_bytes)
-                   : CTXBROKER_NVIDIA(cuDeviceTotalMem_v2)(bytes, real);
+  std::size_t whole = ipc::kHostDevice.memory_bytes;
+  const CUresult result = on_host() ? kOk : CTXBROKER_NVIDIA(cuDeviceTotalMem_v2)(&whole, real);
+  return result == kOk ? give(bytes, core::job_terms().memory_on(whole)) : result;
 }
 
 CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice device) {

@@ -14,6 +14,7 @@ using Kind = Region::Kind;
 
 Address allocate_in(Context& context, std::uint64_t size) {
   check_capture_mode();
+  context.note_use();
   const std::shared_ptr<core::Allocation> memory = allocate_device(context.session(), size);
   regions().add({memory->address, size, Kind::kDevice, &context, memory});
   return memory->address;
@@ -82,6 +83,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 }
 
 CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
+  current().note_use();
   const ipc::MemoryQuery::Reply memory = current().session()->channel.call(ipc::MemoryQuery{});
   offer(free, memory.free);
   offer(total, memory.total);
@@ -103,6 +105,7 @@ CUresult cuMemHostAlloc(void** pointer, std::size_t size, unsigned flags) {
   at(pointer) = nullptr;
   if (size == 0) return kOk;
   check_capture_mode();
+  context.note_use();
   const core::SessionRef& session = context.session();
   const std::shared_ptr<void> memory(
       pointer_to(session->pinned.allocate(size)), [session](void* block) {

@@ -34,6 +34,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   template <class Queue>
   void run(const Queue& queue) {
     if (capturing()) spoil_capture(*this, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    context.note_use();
     if (kind != Kind::kNonBlocking) order();
     queue();
     version_.fetch_add(1, std::memory_order_release);

@@ -89,6 +89,7 @@ Result cudaSetDevice(int device) noexcept {
   if (result != kOk) return result;
   return guarded([&] {
     cuda::primary_context(device).activate();
+    cuda::primary_context(device).note_use();
     cuda::current_slot() = &cuda::primary_context(device);
     return kOk;
   });

@@ -30,6 +30,17 @@ struct LimitRaise {
   using Reply = std::uint64_t;
 };
 
+// For reports alone.
+
+/// Tail: the name of a call that the drop-in has refused `count` more times.
+struct NoteRefusal {
+  std::uint64_t count;
+};
+/// The process has used the device that it knows by this ordinal.
+struct NoteDevice {
+  std::uint8_t ordinal;
+};
+
 using TensorMap = std::array<std::byte, 128>;
 /// The arguments of cuTensorMapEncode… and cuTensorMapReplaceAddress.
 struct TensorMapEncode {
@@ -53,6 +64,8 @@ struct TensorMapEncode {
   ROW(BlobRead) \
   ROW(Flush) \
   ROW(LimitRaise) \
+  ROW(NoteRefusal) \
+  ROW(NoteDevice) \
   ROW(TensorMapEncode)
 // clang-format on
 

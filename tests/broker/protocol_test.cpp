@@ -42,7 +42,7 @@ class RawClient {
 
  private:
   [[nodiscard]] ipc::Fd greet() const {
-    socket_.send(ipc::bytes_of(ipc::Hello{}));
+    socket_.send(ipc::bytes_of(ipc::Hello{{ipc::own_greeting(getpid())}}));
     return socket_.receive(kPatience).value().fd;
   }
 

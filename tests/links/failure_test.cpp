@@ -155,7 +155,7 @@ TEST_F(Links, ASilentBrokerCountsAsLostAndCanComeBack) {
   setenv("CTXBROKER_LINK_TIMEOUT", "3", 1);
   std::vector<Rank> ranks = join({0, 1, 2});
   unsetenv("CTXBROKER_LINK_TIMEOUT");
-  const pid_t silent = ranks[1].session.info().broker_pid;
+  const pid_t silent = status_of(ranks[1].session).worker_pid;
   kill(silent, SIGSTOP);
   for (Rank& rank : ranks) rank.sum();
   for (const int i : {0, 2})

@@ -44,6 +44,7 @@ TEST_P(TwoBrokers, RunEveryCollective) {
 }
 
 TEST_P(TwoBrokers, TrainFiveRanksAsOne) {
+  use_own_sockets();
   stay_on_loopback();
   const std::string text = write_file(folder() / "text", kProse);
   const auto train = [&](const std::string& ranks, const std::string& brokers) {

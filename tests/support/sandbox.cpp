@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
@@ -60,17 +61,11 @@ void clean_up(const std::filesystem::path& folder) {
   std::filesystem::remove_all(folder, ignored);
 }
 
-/// By the log of the default broker, since asking it would take a session.
-bool has_sessions(const std::filesystem::path& sockets) {
-  int open = 0;
-  for (const auto& log : files_in(sockets, ".log")) {
-    std::ifstream lines(log.stem().extension() == ".default" ? log : "");
-    for (std::string line; std::getline(lines, line);) {
-      if (line.find("ready: ") != std::string::npos) open = 0;
-      open += line.ends_with(" began") ? 1 : line.ends_with(" ended") ? -1 : 0;
-    }
-  }
-  return open > 0;
+bool has_sessions() {
+  return std::ranges::any_of(list_brokers(), [](const BrokerStatus& broker) {
+    return broker.name == "default" && (broker.state != BrokerState::kReady ||
+                                        !broker.clients.empty() || broker.device_bytes > 0);
+  });
 }
 
 std::filesystem::path shared_folder;
@@ -97,8 +92,10 @@ const std::optional<std::string>& first_gpu() {
 Sandbox::Sandbox() : folder_(make_folder()) {
   use_own_sockets();
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-  unsetenv("CTXBROKER_BACKEND");
-  unsetenv("CTXBROKER_NAME");
+  for (const char* name : {"CTXBROKER_BACKEND", "CTXBROKER_NAME", "CTXBROKER_JOB",
+                           "CTXBROKER_LIMITS", "CTXBROKER_PRIORITY"}) {
+    unsetenv(name);
+  }
 }
 
 Sandbox::~Sandbox() { clean_up(folder_); }
@@ -116,18 +113,18 @@ void EveryDriver::SetUp() {
   if (!on_gpu()) return;
   if (shared_folder.empty()) shared_folder = make_folder();
   use_sockets(shared_folder / "run");
-  if (brokers().empty()) return;
-  in_processes(1, [](int) {
-    const Session session(options());
-    EXPECT_TRUE(
-        eventually([&] { return session.memory().sessions == 1 && session.memory().broker == 0; }));
-  });
-  const auto none_connected = [&] { return !has_sessions(sockets()); };
-  ASSERT_TRUE(eventually(none_connected));
+  ASSERT_TRUE(eventually([] { return !has_sessions(); }));
 }
 
 SessionOptions EveryDriver::options() {
   return {.backend = GetParam(), .gpu = on_gpu() ? first_gpu().value() : "0"};
+}
+
+BrokerStatus status_of(const Session& session) {
+  for (BrokerStatus& broker : list_brokers()) {
+    if (broker.pid == session.info().broker_pid) return std::move(broker);
+  }
+  throw std::runtime_error("the session's broker does not run");
 }
 
 testing::AssertionResult throws(ErrorCode code, const std::string& text,

@@ -59,6 +59,9 @@ class EveryDriver : public Sandbox, public testing::WithParamInterface<Backend> 
       On, Suite, testing::Values(ctxbroker::Backend::kHost, ctxbroker::Backend::kCuda), \
       [](const auto& driver) { return std::string(ctxbroker::name_of(driver.param)); })
 
+/// Of the session's broker. Throws if that has ended.
+[[nodiscard]] BrokerStatus status_of(const Session& session);
+
 /// Whether `call` throws an Error with this code whose message contains `text`.
 [[nodiscard]] testing::AssertionResult throws(ErrorCode code, const std::string& text,
                                               const std::function<void()>& call);

@@ -14,7 +14,7 @@ namespace ctxbroker::bench {
 using namespace std::chrono_literals;
 
 PrivateBroker::PrivateBroker(SessionOptions options) {
-  options.broker = "bench-" + std::to_string(getpid());
+  options.broker = "private-" + std::to_string(getpid());
   broker_ = tools::probe_broker(options);
 }
 

@@ -5,6 +5,7 @@
 // alive, so they may be destroyed in any order.
 #pragma once
 
+#include <ctxbroker/admin.hpp>
 #include <ctxbroker/buffer.hpp>
 #include <ctxbroker/communicator.hpp>
 #include <ctxbroker/dtype.hpp>

@@ -51,8 +51,8 @@ struct DeviceInfo {
 
 /// In bytes, but for `sessions`.
 struct MemoryInfo {
-  std::size_t free = 0;      ///< On the whole device, as its driver reports it.
-  std::size_t total = 0;     ///< Likewise.
+  std::size_t free = 0;      ///< On the whole device, and at most what the job's limit has left.
+  std::size_t total = 0;     ///< The device's, or the job's limit.
   std::size_t session = 0;   ///< Backing this session's buffers, in whole 2 MiB pages.
   std::size_t broker = 0;    ///< Backing the buffers of all the broker's sessions.
   std::size_t sessions = 0;  ///< How many sessions the broker has, dead ones with work left too.

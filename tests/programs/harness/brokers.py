@@ -28,11 +28,16 @@ class Brokers:
     def running(self, name="*"):
         return [pid for lock in self.folder.glob(f"*.{name}.lock") if (pid := holder(lock))]
 
+    def count_in_logs(self, name, words):
+        return sum(log.read_text(errors="replace").count(words) for log in self.logs(name))
+
+    def restarts(self, name):
+        return self.count_in_logs(name, "restarting: ")
+
     def shared_deaths(self):
-        """How often the shared broker has ended. A fault is logged before its lock is free."""
-        logs = "".join(log.read_text(errors="replace") for log in self.logs(SHARED))
-        ended = logs.count("ready: pid") - len(self.running(SHARED))
-        return max(ended, logs.count("clients faulted"))
+        """How often the shared broker has lost its sessions."""
+        ended = self.count_in_logs(SHARED, "listens at") - len(self.running(SHARED))
+        return ended + self.restarts(SHARED)
 
     def logs(self, name="*"):
         return sorted(self.folder.glob(f"*.{name}.log"))

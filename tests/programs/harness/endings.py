@@ -19,7 +19,7 @@ SLACK_MIB = 16
 
 def sessions(launcher, broker, event):
     text = "".join(log.read_text(errors="replace") for log in launcher.brokers.logs(broker))
-    return set(re.findall(rf"session (\d+) \(pid \d+\) {event}$", text, re.MULTILINE))
+    return set(re.findall(rf"session (\d+) of pid .* {event}$", text, re.MULTILINE))
 
 
 def open_sessions(launcher, broker):
@@ -54,7 +54,8 @@ def end_job(name, launcher):
         "processes outlived torchrun": job.survivors,
         "the broker's log lacks sessions": during < RANKS,
         "sessions are left": left,
-        "the broker did not survive": launcher.brokers.running(name) != broker_pids,
+        "the broker did not survive": launcher.brokers.running(name) != broker_pids
+        or launcher.brokers.restarts(name) > 0,
     }
     detail = f"torchrun ended in {seconds:.1f} s; {left} of {during} sessions left"
     return [text for text, found in faults.items() if found], detail

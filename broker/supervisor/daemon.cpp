@@ -1,9 +1,8 @@
-#include "broker/daemon.hpp"
+#include "broker/supervisor/daemon.hpp"
 
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -14,11 +13,11 @@
 #include <thread>
 
 #include "broker/cuda/driver.hpp"
-#include "broker/host/driver.hpp"
-#include "broker/links/host_fabric.hpp"
-#include "broker/links/nccl_fabric.hpp"
 #include "broker/log.hpp"
-#include "broker/server.hpp"
+#include "broker/supervisor/metrics.hpp"
+#include "broker/supervisor/metrics_server.hpp"
+#include "broker/supervisor/supervisor.hpp"
+#include "ipc/gpu_name.hpp"
 
 namespace ctxbroker::broker {
 namespace {
@@ -64,15 +63,24 @@ ipc::Fd fork_into_background() {
   _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
-void report_ready(const ipc::Fd& parent, const ipc::Fd& log_file) {
-  constexpr off_t kMaxOldLogBytes = 1 << 20;
-  struct stat status {};
-  const bool long_log = fstat(log_file.get(), &status) == 0 && status.st_size > kMaxOldLogBytes;
-  if ((long_log && ftruncate(log_file.get(), 0) != 0) || chdir("/") != 0 ||
-      dup2(log_file.get(), STDOUT_FILENO) < 0 || dup2(log_file.get(), STDERR_FILENO) < 0) {
-    throw Failure::system("go to the background");
+/// A child asks the driver, so that the supervisor never loads it.
+std::string find_gpu(const std::string& name) {
+  if (ipc::is_whole_uuid(name)) return name;
+  const auto [ours, theirs] = ipc::Socket::pair();
+  const pid_t child = fork();
+  if (child < 0) throw Failure::system("fork");
+  if (child == 0) {
+    try {
+      theirs.send(ipc::text_bytes(cuda::find_gpu(name)));
+    } catch (const std::exception& error) {
+      theirs.send(ipc::text_bytes(error.what()));
+    }
+    _exit(0);
   }
-  std::ignore = write(parent.get(), "", 1);
+  waitpid(child, nullptr, 0);
+  const std::string found(ipc::as_text(ours.receive().value_or(ipc::Message()).bytes));
+  if (ipc::is_whole_uuid(found)) return found;
+  throw Failure(Code::kNoDevice, found.empty() ? "NVIDIA's driver crashed; try nvidia-smi" : found);
 }
 
 void allow_many_files() {
@@ -101,45 +109,41 @@ ipc::FileLock take_lock(const ipc::Folder& folder, const ipc::BrokerId& id) {
   }
 }
 
-links::NetworkOptions network_options(bool host) {
-  links::NetworkOptions options{host ? links::open_host_fabric : links::open_nccl_fabric};
-  const char* const setting = std::getenv("CTXBROKER_LINK_TIMEOUT");
-  if (setting == nullptr || *setting == '\0') return options;
-  char* end = nullptr;
-  const long seconds = std::strtol(setting, &end, 10);
-  if (*end != '\0' || seconds < 2 || seconds > 1'000'000) {
-    throw Failure(Code::kInvalidValue, "CTXBROKER_LINK_TIMEOUT is '", ipc::printable(setting),
-                  "'; give whole seconds, from 2 to 1000000");
-  }
-  options.patience = std::chrono::seconds(seconds);
-  return options;
-}
-
 }  // namespace
 
-void run_daemon(const DaemonOptions& options) {
+void run_daemon(const Options& options) {
   const ipc::Backend backend = ipc::parse_backend(options.backend);
-  const bool host = backend == ipc::Backend::kHost;
-  if (std::isnan(options.idle_seconds))
-    throw Failure(Code::kInvalidValue, "--idle-exit needs a number");
-  const links::NetworkOptions network = network_options(host);
-  links::prepare_environment_for_nccl(options.name);
+  if (std::isnan(options.idle_seconds) || std::isnan(options.orphan_seconds))
+    throw Failure(Code::kInvalidValue, "--idle-exit and --orphan-timeout need numbers");
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
   allow_many_files();
   const ipc::Fd parent = options.detach ? fork_into_background() : ipc::Fd();
 
-  const ipc::BrokerId id(backend, host ? options.gpu : cuda::find_gpu(options.gpu), options.name);
+  const bool host = backend == ipc::Backend::kHost;
+  const ipc::BrokerId id(backend, host ? options.gpu : find_gpu(options.gpu), options.name);
   const ipc::Folder folder;
   const ipc::FileLock lock = take_lock(folder, id);
-  const std::unique_ptr<Driver> driver = host ? host::open_driver() : cuda::open_driver(id.gpu());
-  const std::chrono::duration<double> idle(options.idle_seconds);
-  Server server(folder, id, *driver, std::chrono::ceil<std::chrono::milliseconds>(idle), network);
-  if (parent) report_ready(parent, folder.open(id.file(".log")));
-  log(Severity::kInfo, "ready: pid ", getpid(), " serves ", driver->device().name.get(), " at ",
-      ipc::printable(folder.path()), '/', id.file(".sock"));
-  server.run();
-  alarm(10);  // Ends the process if NCCL's clean-up waits for a broker that is gone.
+  if (parent && chdir("/") != 0) throw Failure::system("go to the background");
+
+  Loop loop;
+  std::optional<LogFile> log_file;
+  Supervisor supervisor(loop, folder, id, options, [&] {
+    if (parent) log_file.emplace(folder, id.file(".log"));
+    log(Severity::kInfo, "pid ", getpid(), " listens at ", ipc::printable(folder.path()), '/',
+        id.file(".sock"));
+    if (parent) std::ignore = write(parent.get(), "", 1);
+  });
+  std::optional<MetricsServer> metrics;
+  if (options.metrics_port != 0) {
+    metrics.emplace(loop, options.metrics_port, [&](const MetricsServer::Deliver& deliver) {
+      supervisor.report([&id, deliver](const ipc::Answer& answer, const ipc::Fd& census) {
+        deliver(format_metrics(id, answer, ipc::read_roll(answer, census)));
+      });
+    });
+  }
+  supervisor.run();
+  if (id.is_private() && !supervisor.had_fault()) folder.remove(id.file(".log"));
 }
 
 int exit_status_for(const std::exception& error) {

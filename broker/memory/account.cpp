@@ -1,0 +1,26 @@
+#include "broker/memory/account.hpp"
+
+namespace ctxbroker::broker {
+
+Lease Account::charge(std::uint64_t size) {
+  std::vector<Lease> above;
+  above.reserve(parents_.size());
+  for (const auto& parent : parents_) above.push_back(parent->charge(size));
+  for (std::uint64_t held = bytes_;;) {
+    if (size > limit_ - held) throw Failure(Code::kOutOfMemory, "the job is at its --memory limit");
+    if (bytes_.compare_exchange_weak(held, held + size)) break;
+  }
+  return make_lease(
+      [self = shared_from_this(), size, above = std::move(above)] { self->bytes_ -= size; });
+}
+
+const Account* Account::tightest() const {
+  const Account* found = nullptr;
+  for (const auto& parent : parents_) {
+    if (parent->limit_ == kNoLimit) continue;
+    if (found == nullptr || parent->room() < found->room()) found = parent.get();
+  }
+  return found;
+}
+
+}  // namespace ctxbroker::broker

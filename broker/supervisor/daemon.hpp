@@ -1,0 +1,15 @@
+// The supervisor as a process: its GPU, its lock and its way into the background.
+#pragma once
+
+#include <exception>
+
+#include "broker/options.hpp"
+
+namespace ctxbroker::broker {
+
+/// Returns when the broker has stopped. Throws if it cannot start, or cannot start again.
+void run_daemon(const Options& options);
+
+[[nodiscard]] int exit_status_for(const std::exception& error);
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,83 @@
+#include "broker/supervisor/metrics.hpp"
+
+#include <functional>
+
+namespace ctxbroker::broker {
+namespace {
+
+std::string label(std::string_view name, std::string_view value) {
+  std::string quoted = ipc::text(name, "=\"");
+  for (const char c : ipc::printable(value, 1000)) {
+    if (c == '\\' || c == '"') quoted += '\\';
+    quoted += c;
+  }
+  return quoted + '"';
+}
+
+class Page {
+ public:
+  explicit Page(const ipc::BrokerId& id)
+      : broker_(label("gpu", id.gpu()) + ',' + label("broker", id.name())) {}
+
+  void family(std::string_view name, std::string_view help) {
+    name_ = ipc::text("ctxbroker_", name);
+    text_ += ipc::text("# HELP ", name_, ' ', help, "\n# TYPE ", name_,
+                       name.ends_with("_total") ? " counter\n" : " gauge\n");
+  }
+  void sample(std::uint64_t value, const std::string& labels = "") {
+    text_ += ipc::text(name_, '{', broker_, labels.empty() ? "" : ",", labels, "} ", value, '\n');
+  }
+  void single(std::string_view name, std::string_view help, std::uint64_t value) {
+    family(name, help);
+    sample(value);
+  }
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+ private:
+  std::string broker_, name_, text_;
+};
+
+// Any user of the machine can read the page, so it has no command lines.
+void add_clients(Page& page, const std::vector<ipc::ClientReport>& clients) {
+  const auto each = [&](std::string_view name, std::string_view help, const auto& value_of) {
+    page.family(name, help);
+    for (const ipc::ClientReport& client : clients) {
+      page.sample(std::invoke(value_of, client),
+                  ipc::text("session=\"", client.session, "\",pid=\"", client.pid, "\",",
+                            label("process", client.names.name.get()), ',',
+                            label("job_id", client.job.get())));
+    }
+  };
+  using Report = ipc::ClientReport;
+  each("client_device_bytes", "Device memory that the client holds.", &Report::device_bytes);
+  each("client_pinned_bytes", "Pinned memory that the client holds.", &Report::pinned_bytes);
+  each("client_limit_bytes", "The memory limit of the client's job, or 0.", &Report::limit_bytes);
+  each("client_launches_total", "Kernels and graphs of the client.", &Report::launches);
+}
+
+}  // namespace
+
+std::string format_metrics(const ipc::BrokerId& id, const ipc::Answer& answer,
+                           const ipc::Roll& roll) {
+  Page page(id);
+  const bool ready = answer.state == ipc::BrokerState::kReady;
+  page.single("ready", "Whether the broker serves new clients.", ready ? 1 : 0);
+  page.single("restarts_total", "Workers lost to a fault or a crash.", answer.restarts);
+  page.single("sessions_total", "Sessions since the broker started.", answer.sessions_served);
+  page.single("sessions_max", "How many sessions it can have at once.", answer.max_sessions);
+  if (!ready) return page.text();
+
+  page.single("sessions", "Sessions now.", roll.clients.size());
+  page.single("contexts_spared", "Client processes, less one.", roll.census.contexts_spared);
+  page.single("device_size_bytes", "The GPU's memory.", answer.device_memory_bytes);
+  page.single("device_bytes", "Device memory held for clients.", roll.census.device_bytes);
+  page.single("launches_total", "Kernels and graphs of all clients.", roll.census.launches);
+  page.family("refused_calls_total", "Calls that the drop-in does not support.");
+  for (const ipc::Census::Refusal& refusal : roll.census.refusals) {
+    if (!refusal.call.empty()) page.sample(refusal.count, label("call", refusal.call.get()));
+  }
+  add_clients(page, roll.clients);
+  return page.text();
+}
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "ipc/admin.hpp"
+#include "ipc/folder.hpp"
+
+namespace ctxbroker::broker {
+
+/// A broker's report in Prometheus's text format.
+[[nodiscard]] std::string format_metrics(const ipc::BrokerId& id, const ipc::Answer& answer,
+                                         const ipc::Roll& roll);
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "broker/options.hpp"
+#include "broker/supervisor/reception.hpp"
+#include "broker/supervisor/systemd.hpp"
+#include "broker/supervisor/worker_process.hpp"
+#include "ipc/segment.hpp"
+
+namespace ctxbroker::broker {
+
+/// Holds no context. It owns the socket, passes clients on to a worker, tells them when that fails,
+/// and starts another.
+class Supervisor {
+ public:
+  /// `census` is empty unless the broker is ready.
+  using OnReport = std::function<void(const ipc::Answer& answer, const ipc::Fd& census)>;
+
+  /// Listens, and starts the first worker. `on_ready` comes when that one serves. The caller holds
+  /// the broker's lock.
+  Supervisor(Loop& loop, const ipc::Folder& folder, const ipc::BrokerId& id, const Options& options,
+             Loop::Callback on_ready);
+
+  /// Returns once the broker has been stopped. Throws if no worker can start.
+  void run();
+
+  /// Asks the worker, so the answer may come later.
+  void report(OnReport on_report);
+  [[nodiscard]] bool had_fault() const { return facts_.restarts > 0; }
+
+ private:
+  struct Client {
+    ipc::Socket socket;  // Held so that the client sees no hang-up before it is told why.
+    std::optional<ipc::Segment> control;
+  };
+  struct Inquiry {
+    OnReport on_report;
+    Loop::Handle timer;
+  };
+
+  void welcome(ipc::Socket socket, ipc::Purpose purpose);
+  void pass_on(ipc::Socket socket);
+  void serve_request(ipc::Socket socket);
+  /// Throws the reason to refuse it.
+  void carry_out(const ipc::Request& request);
+  [[nodiscard]] ipc::Answer answer() const;
+  void conclude(std::uint64_t inquiry, const Memo& census);
+
+  void start_worker();
+  void hear(Memo memo);
+  void note_ready(const Memo& memo);
+  void note_failure(const ipc::Failure& failure);
+  void note_gone();
+  void tell_clients(const ipc::Failure& reason);
+
+  void note_idleness();
+  void stop(const char* cause);
+
+  Loop& loop_;
+  const Options options_;
+  const std::vector<std::string> worker_arguments_;
+  Loop::Callback on_ready_;  // Empty once it has been called.
+  const ipc::Clock::time_point start_ = ipc::Clock::now();
+  ServiceManager systemd_;
+  ipc::Answer facts_;
+
+  std::unique_ptr<WorkerProcess> worker_;
+  bool worker_failed_ = false;
+  int failed_starts_ = 0;
+  bool stopping_ = false;
+  std::optional<ipc::Failure> fatal_;
+
+  std::vector<ipc::Socket> waiting_;  // For a worker.
+  std::map<std::uint64_t, Client> clients_;
+  std::map<std::uint64_t, Inquiry> inquiries_;
+  std::uint64_t last_inquiry_ = 0;
+
+  Reception reception_;
+  Loop::Handle idle_timer_, worker_timer_;
+  std::vector<Loop::Handle> signals_;
+};
+
+}  // namespace ctxbroker::broker

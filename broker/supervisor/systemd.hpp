@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+namespace ctxbroker::broker {
+
+/// The systemd that started this process, if one did and wants to hear from it.
+class ServiceManager {
+ public:
+  /// Takes $NOTIFY_SOCKET out of the environment, so that no child has it.
+  ServiceManager();
+
+  /// `state` is as for sd_notify(3).
+  void notify(const std::string& state) const;
+
+ private:
+  std::string address_;
+};
+
+}  // namespace ctxbroker::broker

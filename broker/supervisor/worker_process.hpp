@@ -1,0 +1,53 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "broker/intercom.hpp"
+
+namespace ctxbroker::broker {
+
+/// The supervisor's child: this same program, run with --worker. Its output goes to the log.
+class WorkerProcess {
+ public:
+  /// None of these may destroy the object.
+  struct Listener {
+    std::function<void(Memo)> on_memo;
+    /// Comes once, as early as it is known, with such words as "was killed (Segmentation fault)".
+    std::function<void(const std::string& how)> on_death;
+    /// Comes after that, once the process has let go of the GPU.
+    Loop::Callback on_gone;
+  };
+
+  WorkerProcess(Loop& loop, const std::vector<std::string>& arguments, Listener listener);
+  WorkerProcess(const WorkerProcess&) = delete;
+  ~WorkerProcess() { kill(); }
+
+  /// 0 once it is gone.
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  void send(Memo memo) { intercom_->send(std::move(memo)); }
+  void kill() const;
+
+  /// The first line of its output so far that tells of a failed assertion, or nothing.
+  [[nodiscard]] const std::string& assertion();
+
+ private:
+  void read_output();
+  void reap();
+  void note_death(const std::string& how);
+
+  Listener listener_;
+  pid_t pid_ = 0;
+  bool dead_ = false;
+  ipc::Fd output_;
+  std::string unfinished_line_;
+  std::string assertion_;
+  std::unique_ptr<Intercom> intercom_;
+  Loop::Handle reading_, reaping_, dying_;
+};
+
+}  // namespace ctxbroker::broker

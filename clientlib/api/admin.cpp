@@ -1,0 +1,213 @@
+#include <csignal>
+#include <ctxbroker/admin.hpp>
+#include <thread>
+
+#include "clientlib/api/access.hpp"
+#include "ipc/admin.hpp"
+
+namespace ctxbroker {
+namespace {
+
+using namespace std::chrono_literals;
+using ipc::Clock;
+using ipc::printable;
+
+static_assert(static_cast<int>(BrokerState::kUnresponsive) ==
+              static_cast<int>(ipc::BrokerState::kUnresponsive));
+
+constexpr Clock::duration kPatience = 2s;
+
+/// One request to a broker, and its answer.
+struct Exchange {
+  ipc::Socket socket;
+  pid_t pid;  // 0 from another PID namespace.
+  Clock::time_point deadline = Clock::now() + kPatience;
+
+  bool gone = false;
+  std::optional<ipc::Greeting> greeting;  // If it has answered at all.
+  std::optional<ipc::Answer> answer;      // If it speaks this protocol too.
+  ipc::Fd memory;
+
+  void await() {
+    std::optional<ipc::Message> message = socket.receive(deadline - Clock::now());
+    gone = message && message->bytes.empty();
+    if (!message || gone) return;
+    ipc::Bytes bytes = message->bytes;
+    greeting = ipc::take<ipc::Greeting>(bytes);
+    bytes = message->bytes;
+    if (greeting->protocol == ipc::kProtocolVersion) answer = ipc::take<ipc::Answer>(bytes);
+    memory = std::move(message->fd);
+  }
+
+  void check() const {
+    if (!greeting) throw Failure(Code::kInvalidValue, "it does not answer; stop it with --force");
+    if (!answer) {
+      throw Failure(Code::kInvalidValue, "it is release ", printable(greeting->release.get()),
+                    "; use that release's commands, or stop it with --force");
+    }
+    if (answer->code != Code::kOk) throw Failure(answer->code, answer->refusal.get());
+  }
+};
+
+/// Nothing if no broker listens.
+std::optional<Exchange> ask(const ipc::Folder& folder, const ipc::BrokerId& id,
+                            ipc::Purpose purpose, bool force = false,
+                            const ClientStatus& client = {}) {
+  std::optional<ipc::Socket> socket = ipc::Socket::connect(folder.short_path(id.file(".sock")));
+  if (!socket) return std::nullopt;
+  const pid_t pid = core::check_owner(*socket);
+  socket->send(ipc::bytes_of(ipc::Request{
+      {ipc::own_greeting(getpid()), purpose}, force ? 1U : 0U, client.pid, client.session}));
+  return Exchange{std::move(*socket), pid};
+}
+
+ipc::BrokerId id_of(const BrokerStatus& broker) {
+  return {static_cast<ipc::Backend>(broker.backend), broker.gpu, broker.name};
+}
+
+double seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
+
+ClientStatus describe(const ipc::ClientReport& report) {
+  ClientStatus client{.session = report.session,
+                      .pid = report.pid,
+                      .name = printable(report.names.name.get()),
+                      .command = printable(report.names.command.get(), 1024),
+                      .job = printable(report.job.get()),
+                      .priority = report.priority == ipc::Priority::kLow    ? "low"
+                                  : report.priority == ipc::Priority::kHigh ? "high"
+                                                                            : "normal",
+                      .attached = report.attached,
+                      .running = report.running,
+                      .waiting_for = printable(report.waiting_for.get()),
+                      .device_bytes = report.device_bytes,
+                      .pinned_bytes = report.pinned_bytes,
+                      .limit_bytes = report.limit_bytes,
+                      .limited_bytes = report.limited_bytes,
+                      .launches = report.launches,
+                      .refused_calls = report.refused_calls,
+                      .seconds = seconds(report.milliseconds)};
+  for (std::size_t ordinal = 0; ordinal < report.devices.size(); ++ordinal) {
+    if (report.devices[ordinal]) client.devices.push_back(static_cast<int>(ordinal));
+  }
+  return client;
+}
+
+void add_answer(BrokerStatus& broker, const ipc::Answer& answer, const ipc::Roll& roll) {
+  broker.state = static_cast<BrokerState>(answer.state);
+  broker.worker_pid = answer.worker_pid;
+  broker.device = printable(answer.device.get());
+  broker.device_memory_bytes = answer.device_memory_bytes;
+  broker.seconds = seconds(answer.milliseconds);
+  broker.sessions_served = answer.sessions_served;
+  broker.max_sessions = answer.max_sessions;
+  broker.restarts = answer.restarts;
+  broker.last_fault = printable(answer.last_fault.get(), 4000);
+  broker.device_bytes = roll.census.device_bytes;
+  broker.contexts_spared = roll.census.contexts_spared;
+  broker.launches = roll.census.launches;
+  for (const ipc::Census::Refusal& refusal : roll.census.refusals) {
+    if (!refusal.call.empty()) broker.refused_calls[printable(refusal.call.get())] += refusal.count;
+  }
+  for (const ipc::ClientReport& report : roll.clients) broker.clients.push_back(describe(report));
+}
+
+BrokerStatus describe(const ipc::Folder& folder, const ipc::BrokerId& id,
+                      const Exchange& exchange) {
+  BrokerStatus broker{.backend = static_cast<Backend>(id.backend()),
+                      .gpu = id.gpu(),
+                      .name = id.name(),
+                      .state = BrokerState::kUnresponsive,
+                      .pid = exchange.pid};
+  if (access(folder.short_path(id.file(".log")).c_str(), F_OK) == 0) {
+    broker.log_file = folder.path() + '/' + id.file(".log");
+  }
+  if (!exchange.greeting) return broker;
+  broker.state = BrokerState::kOtherVersion;
+  broker.release = printable(exchange.greeting->release.get());
+  if (broker.pid == 0) broker.pid = exchange.greeting->pid;
+  if (exchange.answer) {
+    add_answer(broker, *exchange.answer, ipc::read_roll(*exchange.answer, exchange.memory));
+  }
+  return broker;
+}
+
+/// Whether the process at the other end is over in time.
+bool ends_within(const Exchange& exchange, Clock::duration time) {
+  const auto over = [&] {
+    if (exchange.answer) return exchange.socket.hung_up();
+    return kill(exchange.pid, 0) != 0 || (!exchange.greeting && exchange.socket.hung_up());
+  };
+  for (const auto deadline = Clock::now() + time; !over(); std::this_thread::sleep_for(5ms)) {
+    if (Clock::now() > deadline) return false;
+  }
+  return true;
+}
+
+void end_by_signals(const Exchange& exchange) {
+  if (exchange.pid == 0) {
+    throw Failure(Code::kSystem, "it runs in another PID namespace; end its process there");
+  }
+  kill(exchange.pid, SIGTERM);
+  kill(exchange.pid, SIGCONT);
+  if (!ends_within(exchange, 12s)) kill(exchange.pid, SIGKILL);
+}
+
+}  // namespace
+
+std::string_view name_of(BrokerState state) {
+  constexpr std::array kNames{"starting", "ready", "restarting", "unresponsive", "other-version"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
+std::string socket_folder() {
+  return guarded([] { return ipc::Folder().path(); });
+}
+
+std::vector<BrokerStatus> list_brokers() {
+  return guarded([] {
+    const ipc::Folder folder;
+    // All are asked first, so that those that do not answer share one wait.
+    std::vector<std::pair<ipc::BrokerId, Exchange>> asked;
+    for (const ipc::BrokerId& id : folder.brokers()) {
+      if (auto exchange = ask(folder, id, ipc::Purpose::kReport)) {
+        asked.emplace_back(id, std::move(*exchange));
+      }
+    }
+    std::vector<BrokerStatus> brokers;
+    for (auto& [id, exchange] : asked) {
+      exchange.await();
+      if (!exchange.gone) brokers.push_back(describe(folder, id, exchange));
+    }
+    return brokers;
+  });
+}
+
+void stop_broker(const BrokerStatus& broker, bool force) {
+  guarded([&] {
+    std::optional<Exchange> exchange =
+        ask(ipc::Folder(), id_of(broker), ipc::Purpose::kStop, force);
+    if (exchange) exchange->await();
+    if (!exchange || exchange->gone) return;
+    try {
+      if (force && !exchange->answer) return end_by_signals(*exchange);
+      exchange->check();
+      if (!ends_within(*exchange, 15s)) end_by_signals(*exchange);
+    } catch (const Failure& failure) {
+      throw Failure(failure.code(), "cannot stop broker '", broker.name, "': ", failure.what());
+    }
+  });
+}
+
+void kill_client(const BrokerStatus& broker, const ClientStatus& client, bool force) {
+  guarded([&] {
+    std::optional<Exchange> exchange =
+        ask(ipc::Folder(), id_of(broker), ipc::Purpose::kKill, force, client);
+    if (exchange) exchange->await();
+    if (!exchange || exchange->gone) {
+      throw Failure(Code::kNotFound, "broker '", broker.name, "' has ended");
+    }
+    exchange->check();
+  });
+}
+
+}  // namespace ctxbroker

@@ -1,0 +1,90 @@
+// Looking at this user's brokers, and steering them. None of this opens a session, starts a broker
+// or loads NVIDIA's driver.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <ctxbroker/export.hpp>
+#include <ctxbroker/session.hpp>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace ctxbroker {
+
+/// One session. Its texts hold no control characters: those stand as \xNN.
+struct ClientStatus {
+  std::uint64_t session = 0;  ///< Its number in the broker's log.
+  int pid = 0;
+  std::string name;      ///< Of the process.
+  std::string command;   ///< The first 256 bytes of its command line.
+  std::string job;       ///< The id of the `ctxbroker run` around it, if any.
+  std::string priority;  ///< "low", "normal" or "high".
+  bool attached = true;  ///< False once the process has gone, while its last work finishes.
+  bool running = false;  ///< Whether it has work on the GPU. May lag by 100 ms.
+  /// Such as "all-reduce 812: rank 3 has not arrived". Empty if it waits for nothing.
+  std::string waiting_for;
+  std::vector<int> devices;  ///< The CUDA ordinals that it has used on this broker.
+  std::size_t device_bytes = 0;
+  std::size_t pinned_bytes = 0;
+  std::size_t limit_bytes = 0;    ///< Of its job's limit with the least room left, or 0.
+  std::size_t limited_bytes = 0;  ///< What all processes under that limit hold.
+  std::uint64_t launches = 0;     ///< Of kernels and graphs.
+  std::uint64_t refused_calls = 0;
+  double seconds = 0;  ///< Since it attached.
+};
+
+enum class BrokerState {
+  kStarting,
+  kReady,
+  kRestarting,    ///< After a fault. New clients wait.
+  kUnresponsive,  ///< The supervisor or its worker did not answer within two seconds.
+  kOtherVersion,  ///< It speaks another protocol. Only its names, `pid` and `release` are known.
+};
+
+/// "starting", "ready", "restarting", "unresponsive" or "other-version".
+[[nodiscard]] CTXBROKER_API std::string_view name_of(BrokerState state);
+
+struct BrokerStatus {
+  Backend backend = Backend::kCuda;
+  std::string gpu;  ///< As DeviceInfo::gpu.
+  std::string name;
+  BrokerState state = BrokerState::kStarting;
+  std::string release;
+  int pid = 0;         ///< The supervisor.
+  int worker_pid = 0;  ///< The holder of the context, or 0.
+  std::string device;  ///< The GPU's model.
+  std::size_t device_memory_bytes = 0;
+  std::string log_file;  ///< Empty unless it exists.
+  double seconds = 0;    ///< Since it started.
+  std::uint64_t sessions_served = 0;
+  std::uint64_t max_sessions = 0;
+  std::uint64_t restarts = 0;
+  std::string last_fault;  ///< What the clients were told at the last restart.
+
+  // The rest is known only while it is ready, and counts from the last restart.
+
+  std::size_t device_bytes = 0;  ///< Held for clients.
+  /// The attached processes, less one for the broker's own context.
+  std::uint64_t contexts_spared = 0;
+  std::uint64_t launches = 0;
+  std::map<std::string, std::uint64_t> refused_calls;  ///< By name.
+  std::vector<ClientStatus> clients;
+};
+
+/// Where brokers keep their sockets and logs. Throws kSystem, with the cure, if it is unfit.
+[[nodiscard]] CTXBROKER_API std::string socket_folder();
+
+/// The brokers that run in socket_folder().
+[[nodiscard]] CTXBROKER_API std::vector<BrokerStatus> list_brokers();
+
+/// Returns when the broker has ended. Without `force`, throws kInvalidArgument if it has clients or
+/// cannot say. With it, a broker that does not answer is ended by signals.
+CTXBROKER_API void stop_broker(const BrokerStatus& broker, bool force = false);
+
+/// Ends a session, which frees its memory, and sends its process SIGTERM, or with `force` SIGKILL.
+/// Throws kNotFound if the session is over.
+CTXBROKER_API void kill_client(const BrokerStatus& broker, const ClientStatus& client,
+                               bool force = false);
+
+}  // namespace ctxbroker

@@ -1,0 +1,78 @@
+// The messages on the socket that look at a broker or steer it. A connection carries one of each.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <vector>
+
+#include "ipc/fd.hpp"
+#include "ipc/handshake.hpp"
+
+namespace ctxbroker::ipc {
+
+struct Request {
+  Opening opening;
+  std::uint32_t force = 0;  ///< For kStop: even with clients. For kKill: with SIGKILL.
+  // For kKill. A later broker may give the number to another process, so both must match.
+  std::int32_t pid = 0;
+  std::uint64_t session = 0;
+};
+
+enum class BrokerState : std::uint32_t { kStarting, kReady, kRestarting, kUnresponsive };
+
+struct ClientReport {
+  std::uint64_t session = 0;
+  std::int32_t pid = 0;
+  Priority priority = Priority::kNormal;
+  bool attached = false;
+  bool running = false;
+  ProcessNames names;
+  FixedText<48> job;
+  FixedText<200> waiting_for;
+  std::bitset<256> devices;
+  std::uint64_t device_bytes = 0, pinned_bytes = 0;
+  std::uint64_t limit_bytes = 0, limited_bytes = 0;
+  std::uint64_t launches = 0, refused_calls = 0;
+  std::uint64_t milliseconds = 0;
+};
+
+/// What the worker knows. A ClientReport for each session follows it, in a memfd.
+struct Census {
+  struct Refusal {
+    FixedText<120> call;  ///< Empty in the entries that are not used.
+    std::uint64_t count = 0;
+  };
+
+  std::uint64_t device_bytes = 0;
+  std::uint64_t contexts_spared = 0;
+  std::uint64_t launches = 0;
+  std::array<Refusal, 64> refusals{};
+};
+
+/// After kStop, the connection stays open until the broker has ended.
+struct Answer {
+  Greeting greeting;
+  Code code = Code::kOk;
+  FixedText<500> refusal;
+
+  BrokerState state = BrokerState::kStarting;
+  std::int32_t worker_pid = 0;
+  FixedText<256> device;
+  std::uint64_t device_memory_bytes = 0;
+  std::uint64_t milliseconds = 0;
+  std::uint64_t sessions_served = 0, max_sessions = 0;
+  std::uint64_t restarts = 0;
+  FixedText<1000> last_fault;
+  std::uint64_t census_bytes = 0;  ///< If not 0, the message carries a Census in a memfd.
+};
+
+struct Roll {
+  Census census;
+  std::vector<ClientReport> clients;
+};
+
+/// Reads the memfd that came with an answer. Empty if none was to come.
+[[nodiscard]] Roll read_roll(const Answer& answer, const Fd& memory);
+
+}  // namespace ctxbroker::ipc

@@ -1,0 +1,51 @@
+// What a client says about itself and its job.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "ipc/bytes.hpp"
+
+namespace ctxbroker::ipc {
+
+enum class Priority : std::uint32_t { kLow, kNormal, kHigh };
+
+/// A cap on the device memory that all sessions with the same key hold on one broker.
+struct MemoryLimit {
+  static constexpr std::uint64_t kWhole = 1'000'000'000;
+
+  FixedText<48> key;  ///< Empty if there is no limit.
+  std::uint64_t bytes = 0;
+  std::uint64_t share = 0;  ///< If not 0, this many parts in kWhole of the GPU replace `bytes`.
+
+  [[nodiscard]] std::uint64_t on(std::uint64_t gpu_bytes) const {
+    const std::uint64_t parts = std::min(share, kWhole);
+    if (parts == 0) return std::min(bytes, gpu_bytes);
+    return gpu_bytes / kWhole * parts + gpu_bytes % kWhole * parts / kWhole;
+  }
+};
+
+struct JobTerms {
+  FixedText<48> id;
+  Priority priority = Priority::kNormal;
+  /// One for each `ctxbroker run --memory` around the client, the outermost first.
+  std::array<MemoryLimit, 8> limits{};
+
+  /// The GPU's size, as the job is to see it.
+  [[nodiscard]] std::uint64_t memory_on(std::uint64_t gpu_bytes) const {
+    std::uint64_t least = gpu_bytes;
+    for (const MemoryLimit& limit : limits) {
+      if (!limit.key.empty()) least = std::min(least, limit.on(gpu_bytes));
+    }
+    return least;
+  }
+};
+
+/// As the client gave them, so pass them through printable().
+struct ProcessNames {
+  FixedText<16> name;
+  FixedText<256> command;
+};
+
+}  // namespace ctxbroker::ipc
