@@ -74,9 +74,21 @@ function(_ctxbroker_find_cuda)
     return()
   endforeach()
   if(NOT CMAKE_SCRIPT_MODE_FILE)
-    message(FATAL_ERROR "There is no working nvcc 13.0 or later. Run tools/install-deps, install "
-                        "the CUDA Toolkit, or set CTXBROKER_NVCC to its full path.${refused}")
+    message(FATAL_ERROR "There is no working nvcc 13.0 or later. Install the CUDA Toolkit, or set "
+                        "CTXBROKER_NVCC to its full path. In a checkout of ctxbroker, "
+                        "tools/install-deps fetches one.${refused}")
   endif()
+endfunction()
+
+# Machine code runs on the later GPUs of its major version, and PTX on every later GPU.
+function(_ctxbroker_all_architectures result)
+  execute_process(COMMAND ${CTXBROKER_NVCC} --list-gpu-code OUTPUT_VARIABLE known
+                  COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+  list(SORT known COMPARE NATURAL)
+  list(GET known 0 oldest)
+  list(FILTER known INCLUDE REGEX "^(${oldest}|.*0)$")
+  set(${result} ${known} ${oldest}-virtual PARENT_SCOPE)
 endfunction()
 
 _ctxbroker_find_cuda()
@@ -87,7 +99,11 @@ endif()
 add_library(ctxbroker_cuda_headers INTERFACE IMPORTED GLOBAL)
 target_include_directories(ctxbroker_cuda_headers INTERFACE ${_ctxbroker_cuda_includes})
 
-if(NOT CTXBROKER_CUDA_ARCHITECTURES)
+if(CTXBROKER_CUDA_ARCHITECTURES STREQUAL "all")
+  _ctxbroker_all_architectures(_found)
+elseif(CTXBROKER_CUDA_ARCHITECTURES)
+  return()
+else()
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE _found RESULT_VARIABLE _failed ERROR_QUIET)
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" _found "${_found}")
@@ -96,6 +112,7 @@ if(NOT CTXBROKER_CUDA_ARCHITECTURES)
   if(_failed OR NOT _found)
     set(_found 90)
   endif()
-  set(CTXBROKER_CUDA_ARCHITECTURES ${_found} 75-virtual CACHE STRING
-      "GPUs to compile kernels for: 90 means machine code, 75-virtual means PTX")
+  list(APPEND _found 75-virtual)
 endif()
+set(CTXBROKER_CUDA_ARCHITECTURES ${_found} CACHE STRING
+    "GPUs to compile kernels for: 90 means machine code, 75-virtual means PTX; or all" FORCE)

@@ -3,11 +3,12 @@ include(${CMAKE_CURRENT_LIST_DIR}/cuda_toolkit.cmake)
 
 find_package(Threads REQUIRED)
 
-# Adds `target` for a header-only library, or names the package that is missing.
+# Adds `target` for a header-only library, or adds its Debian package to `missing_packages`.
+set(missing_packages "")
 function(ctxbroker_header_library target header package)
   find_path(${target}_INCLUDE_DIR ${header})
   if(NOT ${target}_INCLUDE_DIR)
-    message(FATAL_ERROR "<${header}> is missing. Install ${package}, or run tools/install-deps.")
+    set(missing_packages ${missing_packages} ${package} PARENT_SCOPE)
   endif()
   add_library(${target} INTERFACE IMPORTED)
   target_include_directories(${target} INTERFACE ${${target}_INCLUDE_DIR})
@@ -22,5 +23,12 @@ ctxbroker_header_library(spdlog_headers spdlog/spdlog.h libspdlog-dev)
 target_compile_definitions(spdlog_headers INTERFACE FMT_HEADER_ONLY)
 
 ctxbroker_header_library(libuv uv.h libuv1-dev)
+
+if(missing_packages)
+  list(JOIN missing_packages " " missing_packages)
+  message(FATAL_ERROR "System packages are missing. Install them, or your system's equivalents:\n"
+                      " apt-get install ${missing_packages}")
+endif()
+
 find_library(LIBUV_ARCHIVE NAMES libuv_a.a libuv.a uv REQUIRED)
 target_link_libraries(libuv INTERFACE ${LIBUV_ARCHIVE} ${CMAKE_DL_LIBS} Threads::Threads)

@@ -1,8 +1,12 @@
+# Compiles CUDA kernels and embeds them in a target. The installed CMake package has this file too.
 include_guard(GLOBAL)
-include(${CMAKE_CURRENT_LIST_DIR}/cuda_toolkit.cmake)
+cmake_policy(VERSION 3.22)
 
 # Compiles `source` to the fatbin `output`. Further arguments go to nvcc.
 function(ctxbroker_compile_fatbin output source)
+  # Only now, so that a project with no kernels of its own needs no nvcc.
+  include(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/cuda_toolkit.cmake)
+  set(targets "")
   foreach(architecture ${CTXBROKER_CUDA_ARCHITECTURES})
     if(architecture MATCHES "^(.+)-virtual$")
       list(APPEND targets -gencode=arch=compute_${CMAKE_MATCH_1},code=compute_${CMAKE_MATCH_1})
@@ -10,10 +14,11 @@ function(ctxbroker_compile_fatbin output source)
       list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
     endif()
   endforeach()
+  string(REPLACE " " "\\ " rule "${output}")  # nvcc escapes spaces everywhere but in this name.
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${CTXBROKER_NVCC} -std=c++20 -fatbin ${targets} ${ARGN} -MD -MF ${output}.d
-            -o ${output} ${source}
+            -MT ${rule} -o ${output} ${source}
     DEPENDS ${source}
     DEPFILE ${output}.d
     COMMAND_EXPAND_LISTS VERBATIM)
