@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-project(ctxbroker VERSION 0.1.0 LANGUAGES CXX)
+project(ctxbroker VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "One CUDA context for all the processes of a GPU")
 
 option(CTXBROKER_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(CTXBROKER_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+option(CTXBROKER_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
 set(CTXBROKER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -44,6 +46,9 @@ include(tools/cmake/embed_kernels.cmake)
 foreach(folder ipc kernels broker clientlib tools)
   add_subdirectory(${folder})
 endforeach()
+if(CTXBROKER_INSTALL)
+  include(tools/packaging/install.cmake)
+endif()
 if(CTXBROKER_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -4,7 +4,7 @@ add_library(ctxbroker_client SHARED ${sources})
 add_library(ctxbroker::client ALIAS ctxbroker_client)
 set_target_properties(ctxbroker_client PROPERTIES OUTPUT_NAME ctxbroker SOVERSION 0)
 target_compile_features(ctxbroker_client PUBLIC cxx_std_20)
-target_include_directories(ctxbroker_client PUBLIC include)
+target_include_directories(ctxbroker_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(ctxbroker_client PRIVATE ctxbroker_ipc ctxbroker_cuda_headers ${CMAKE_DL_LIBS})
 # The library registers a fork handler, so it must never be unloaded.
 target_link_options(ctxbroker_client PRIVATE -Wl,-z,nodelete

@@ -4,6 +4,9 @@ project(examples LANGUAGES CXX)
 
 set(CTXBROKER_SOURCE ../..)
 if(NOT TARGET ctxbroker::client)
+  find_package(ctxbroker QUIET)
+endif()
+if(NOT TARGET ctxbroker::client)
   add_subdirectory(${CTXBROKER_SOURCE} ctxbroker)
 endif()
 
