@@ -38,7 +38,7 @@ Server::Server(ipc::Socket supervisor, Driver& driver, std::chrono::milliseconds
           [this] {
             const Failure reason(Code::kBrokerGone, "the broker (pid ", supervisor_pid_,
                                  ") has died; open a new session");
-            for (const auto& [number, client] : clients_) client.session->stop(reason);
+            for (const auto& [number, client] : clients_) client.tenant->mailbox()->fail(reason);
             _exit(1);
           }) {}
 

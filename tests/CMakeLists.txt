@@ -16,7 +16,7 @@ function(ctxbroker_test name)
                        PROPERTIES TIMEOUT 300)
 endfunction()
 
-foreach(folder support ipc kernels broker clientlib driver_api links nccl tools cli docs programs
+foreach(folder support ipc kernels broker clientlib driver_api links nccl operations tools cli docs programs
                packaging)
   add_subdirectory(${folder})
 endforeach()

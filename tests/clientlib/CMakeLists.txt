@@ -1,8 +1,11 @@
+add_library(api_harness STATIC harness.cpp)
+target_link_libraries(api_harness PUBLIC test_support Threads::Threads)
+ctxbroker_embed_kernels(api_harness test_kernels.cu HOST)
+
 ctxbroker_test(api_test
-  SOURCES collective_test.cpp communicator_test.cpp cuda_ipc_test.cpp harness.cpp memory_test.cpp
+  SOURCES collective_test.cpp communicator_test.cpp cuda_ipc_test.cpp memory_test.cpp
           module_test.cpp reference.cpp session_test.cpp sharing_test.cpp stream_test.cpp
-  LIBRARIES test_support ctxbroker_cuda_headers Threads::Threads)
-ctxbroker_embed_kernels(api_test test_kernels.cu HOST)
+  LIBRARIES api_harness ctxbroker_cuda_headers)
 
 # The same kernels as a bare cubin, for the first architecture of the build.
 list(GET CTXBROKER_CUDA_ARCHITECTURES 0 architecture)

@@ -1,3 +1,5 @@
+#include <cassert>
+#include <cstdio>
 #include <ctxbroker/kernel.hpp>
 
 #ifdef __CUDACC__
@@ -45,6 +47,14 @@ extern "C" __global__ void dawdle(std::uint32_t milliseconds) {
   while (nanoseconds() < end) rest();
 }
 CTXBROKER_HOST_KERNEL(dawdle);
+
+extern "C" __global__ void insist(std::uint32_t answer) { assert(answer == 42); }
+CTXBROKER_HOST_KERNEL(insist);
+
+extern "C" __global__ void chatter(std::uint32_t lines) {
+  for (std::uint32_t line = 0; line < lines; ++line) printf("\x1b[2J%0100u\n", line);
+}
+CTXBROKER_HOST_KERNEL(chatter);
 
 // Each thread adds 1 to its own cell, and the first reports the launch's six sizes.
 extern "C" __global__ void census(std::uint32_t* cells, std::uint32_t* sizes) {

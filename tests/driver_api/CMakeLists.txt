@@ -11,8 +11,7 @@ set_source_files_properties(trace/edges.cpp trace/sequence.cpp PROPERTIES COMPIL
 
 ctxbroker_test(driver_api_test
   SOURCES client.cpp context_test.cpp devices_test.cpp differential_test.cpp
-          graph_test.cpp memory_test.cpp
-          module_test.cpp process_test.cpp
+          graph_test.cpp limit_test.cpp memory_test.cpp module_test.cpp process_test.cpp
   LIBRARIES test_support ctxbroker::cuda driver_test_kernels Threads::Threads)
 add_dependencies(driver_api_test driver_trace)
 

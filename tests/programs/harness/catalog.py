@@ -81,6 +81,7 @@ class Job:
 
 # The slowest come first here too.
 JOBS = {
+    "kill_storm": Job("kill_storm.py", "storm", torchrun=False, ranks=12, devices=None),
     "collectives_2": Job("collectives.py", SPREAD),
     "features_2": Job("features.py", SPREAD),
     "ddp_digits_2": Job("ddp_digits.py", SPREAD),
