@@ -86,8 +86,9 @@ TEST_F(Env, RefusesAFolderThatTheLoaderWouldSplit) {
 }
 
 TEST_F(Env, AnswersHelpAndVersion) {
-  for (Words words : {Words{}, Words{"run"}, Words{"env"}}) {
-    words.push_back("--help");
+  for (const std::string name :
+       {"", "run", "env", "ps", "top", "status", "kill", "stop", "doctor"}) {
+    Words words = name.empty() ? Words{"--help"} : Words{name, "--help"};
     const Outcome help = run(ctxbroker(words));
     EXPECT_EQ(help.status, 0);
     EXPECT_THAT(help.out, HasSubstr("Example:"));

@@ -13,8 +13,8 @@ Installation::Installation() {
   add_drop_in("libcuda.so.1");
 
   setenv("CTXBROKER_BACKEND", "host", 1);
-  for (const char* name :
-       {"CUDA_VISIBLE_DEVICES", "CTXBROKER_HOST_GPUS", "LD_LIBRARY_PATH", "LD_PRELOAD"}) {
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "CTXBROKER_HOST_GPUS", "LD_LIBRARY_PATH",
+                           "LD_PRELOAD", "COLUMNS"}) {
     unsetenv(name);
   }
   // AddressSanitizer refuses to start after any preloaded library.

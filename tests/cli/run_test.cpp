@@ -125,6 +125,31 @@ TEST_F(Launcher, Gives126And127AsEnvDoes) {
   EXPECT_TRUE(fails(126, "Permission denied", {"--", write_file(folder() / "text", "echo ran")}));
 }
 
+TEST_F(Launcher, RefusesBadCountsOfDevicesAndBrokers) {
+  for (const char* count : {"0", "257", "-1", "four", "2.0", ""}) {
+    EXPECT_TRUE(fails(125, "--devices takes a whole number from 1 to 256",
+                      {"--devices", count, "--", "echo"}));
+  }
+  EXPECT_TRUE(fails(125, "needs --devices", {"--brokers", "2", "--", "echo"}));
+  EXPECT_TRUE(fails(125, "more than --devices", {"--devices=2", "--brokers=3", "--", "echo"}));
+  EXPECT_TRUE(
+      fails(125, "shorter --broker",
+            {"--devices=2", "--brokers=2", "--broker", std::string(31, 'a'), "--", "echo"}));
+  EXPECT_TRUE(brokers().empty());
+}
+
+TEST_F(Launcher, RefusesBadLimitsAndPriorities) {
+  EXPECT_TRUE(fails(125, "did you mean 8G?", {"--memory", "8", "--", "echo"}));
+  EXPECT_TRUE(fails(125, "more than 0", {"--memory", "-1G", "--", "echo"}));
+  EXPECT_TRUE(fails(125, "for each of 2 brokers",
+                    {"--memory=3M", "--devices=2", "--brokers=2", "--", "echo"}));
+  EXPECT_TRUE(fails(125, "nested 8 deep", {"--memory=1G", "--", "echo"},
+                    {"CTXBROKER_LIMITS=a=1,b=1,c=1,d=1,e=1,f=1,g=1,h=1"}));
+  EXPECT_TRUE(fails(125, "CTXBROKER_LIMITS", {"--", "echo"}, {"CTXBROKER_LIMITS=8G"}));
+  EXPECT_TRUE(fails(125, "low, normal or high", {"--priority", "urgent", "--", "echo"}));
+  EXPECT_TRUE(fails(125, "excludes", {"--private", "--broker", "a", "--", "echo"}));
+}
+
 TEST_F(Launcher, Gives125ForItsOwnFailures) {
   EXPECT_TRUE(fails(125, "after --", {}));
   EXPECT_TRUE(fails(125, "after --", {"--"}));

@@ -1,4 +1,4 @@
-// `ctxbroker run` under a shell with job control, on a pseudo-terminal.
+// `ctxbroker run` and `top` under a shell with job control, on a pseudo-terminal.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -39,6 +39,8 @@ class Terminal : public Installation {
     return testing::AssertionResult(shown) << screen_;
   }
 
+  [[nodiscard]] const std::string& screen() const { return screen_; }
+
  private:
   int master_ = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
   std::string screen_;
@@ -66,6 +68,17 @@ TEST_F(Terminal, StopsAndResumesTheCommand) {
   ASSERT_TRUE(shows("status " + std::to_string(128 + SIGTSTP) + '.'));
   type("7\n");
   EXPECT_EQ(bash.wait().status, 7);
+}
+
+TEST_F(Terminal, TopRedrawsWithinTheScreenAndEndsOnCtrlC) {
+  const Session session;
+  Process top = shell(R"(stty rows 3 cols 40; TERM=xterm exec "$0" top --interval "$1")", "0.01");
+  ASSERT_TRUE(shows("more lines; `ctxbroker ps` shows all\x1b[K\r\n\x1b[J\x1b[Hbroker default"));
+  EXPECT_TRUE(shows("\x1b[Hbroker default on host-0: 1 client, ...\x1b[K"));
+  type("\x03");
+  EXPECT_EQ(top.wait().status, 128 + SIGINT);
+  // No private mode, such as a hidden cursor or the other screen, needs to be set back.
+  EXPECT_EQ(screen().find("\x1b[?"), std::string::npos);
 }
 
 }  // namespace

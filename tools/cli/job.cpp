@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "tools/cli/process_facts.hpp"
+#include "tools/cli/unique.hpp"
 
 namespace ctxbroker::cli {
 
@@ -13,8 +13,7 @@ namespace ctxbroker::cli {
 Job::Job()
     : command_(getpid()),
       start_(identity_of(command_).value_or(Identity()).start),
-      id_(std::to_string(command_) + '-' +
-          std::to_string(std::chrono::steady_clock::now().time_since_epoch().count())) {}
+      id_(std::to_string(command_) + '-' + random_hex(6)) {}
 
 std::vector<pid_t> Job::members() {
   std::vector<pid_t> pids = all_processes();

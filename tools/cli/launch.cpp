@@ -28,8 +28,10 @@ void launch(const Settings& settings, std::vector<std::string> command,
             std::string_view context_file) {
   start_first_broker(settings);
   const Job job;
-  start_watcher(job, settings.drop_ins, context_file);
+  // Before the watcher starts, which needs the socket folder's absolute path.
   for (const Variable& variable : settings.variables) set(variable);
+  start_watcher(job, settings.drop_ins, context_file,
+                settings.private_broker ? settings.broker : "");
   set({kJobVariable, job.id()});
 
   std::vector<char*> words(command.size() + 1);

@@ -1,12 +1,15 @@
-// ctxbroker: its command line. docs/running.md is the manual.
+// ctxbroker: its command line. docs/running.md and docs/operations.md are the manual.
 #include <algorithm>
 #include <cstdio>
+#include <limits>
 #include <span>
 #include <string_view>
 
 #include "tools/cli/launch.hpp"
+#include "tools/cli/operations.hpp"
 #include "tools/cli/settings.hpp"
 #include "tools/cli/settings_text.hpp"
+#include "tools/cli/top.hpp"
 #include "tools/common/command_line.hpp"
 #include "tools/common/numbers.hpp"
 #include "tools/common/run_tool.hpp"
@@ -26,55 +29,162 @@ class RunFormatter : public CLI::Formatter {
   }
 };
 
-CLI::App& add_subcommand(CLI::App& app, const std::string& name, const std::string& help) {
-  CLI::App& subcommand = *app.add_subcommand(name, help);
-  subcommand.set_version_flag("--version", kVersion);
-  return subcommand;
-}
-
-void add_choices(CLI::App& app, Choices& choices) {
-  app.add_option_function<std::string>(
-         "--broker", [&choices](const std::string& name) { choices.broker = name; },
-         "The broker to use (default: $CTXBROKER_NAME, else default)")
-      ->type_name("NAME");
-  const auto add_count = [&](const char* flag, std::optional<int>& count, const char* help) {
-    const auto store = [flag, &count](const std::string& text) {
-      count = static_cast<int>(tools::parse_number(flag, text, 1, 256));
-    };
-    app.add_option_function<std::string>(flag, store, help)->type_name("N");
-  };
-  add_count("--devices", choices.devices, "Show this many virtual devices, spread over the GPUs");
-  add_count("--brokers", choices.brokers,
-            "Spread each GPU's virtual devices over this many brokers");
-  tools::add_backend_option(app, choices.backend);
-}
-
 /// The options of every subcommand, which must outlive parsing.
 struct Options {
   Choices choices;
+  Filter filter;
+  TopOptions top;
+  Victims victims;
+  bool all = false;
+  bool force = false;
   bool json = false;
   bool systemd = false;
 };
 
+CLI::App& add_subcommand(CLI::App& app, const std::string& name, const std::string& help,
+                         const std::string& example, const std::string& notes = "") {
+  CLI::App& subcommand = *app.add_subcommand(name, help);
+  subcommand.set_version_flag("--version", kVersion);
+  subcommand.footer(notes + (notes.empty() ? "" : "\n\n") + "Example:\n  " + example);
+  return subcommand;
+}
+
+/// An option with one value, which `store` checks and keeps.
+CLI::Option* add_value(CLI::App& app, const std::string& flag, const std::string& value_name,
+                       const std::string& help,
+                       const std::function<void(const std::string&)>& store) {
+  return app.add_option_function<std::string>(flag, store, help)->type_name(value_name);
+}
+
+void add_json(CLI::App& app, Options& options) {
+  app.add_flag("--json", options.json, "Print one JSON object");
+}
+
+void add_choices(CLI::App& app, Choices& choices) {
+  const auto add_count = [&](const char* flag, std::optional<int>& count, const char* help) {
+    add_value(app, flag, "N", help, [flag, &count](const std::string& text) {
+      count = static_cast<int>(tools::parse_number(flag, text, 1, 256));
+    });
+  };
+  add_count("--devices", choices.devices, "Show this many virtual devices, spread over the GPUs");
+  add_count("--brokers", choices.brokers,
+            "Spread each GPU's virtual devices over this many brokers");
+  add_value(
+      app, "--memory", "SIZE", "Limit the whole job's memory on each GPU, as in 8G, 512MiB or 25%",
+      [&](const std::string& text) { choices.memory = tools::parse_memory("--memory", text); });
+  add_value(
+      app, "--priority", "low|normal|high",
+      "Whose kernels start first (default: $CTXBROKER_PRIORITY, else normal)",
+      [&](const std::string& word) {
+        if (word != "low" && word != "normal" && word != "high") {
+          throw std::invalid_argument("--priority takes low, normal or high, not '" + word + "'");
+        }
+        choices.priority = word;
+      });
+  CLI::Option* const broker = add_value(
+      app, "--broker", "NAME", "The broker to use (default: $CTXBROKER_NAME, else default)",
+      [&](const std::string& name) { choices.broker = name; });
+  app.add_flag("--private", choices.private_broker, "Use a new broker that no other job shares")
+      ->excludes(broker);
+  tools::add_backend_option(app, choices.backend);
+}
+
+void add_filter(CLI::App& app, Filter& filter) {
+  add_value(app, "--broker", "NAME", "Only the brokers with this name",
+            [&](const std::string& name) { filter.name = choose_broker({.broker = name}); });
+  add_value(app, "--gpu", "INDEX|UUID", "Only the brokers of this GPU",
+            [&](const std::string& gpu) { filter.gpu = GpuChoice(gpu); });
+  tools::add_backend_option(app, filter.backend);
+  app.get_option("--backend")->description("Only the brokers of this backend");
+}
+
 CLI::App& add_run(CLI::App& app, Options& options) {
-  CLI::App& run = add_subcommand(app, "run", "Run a command, and its children, through the broker");
-  run.formatter(std::make_shared<RunFormatter>());
-  run.footer(
+  CLI::App& run = add_subcommand(
+      app, "run", "Run a command, and its children, through the broker",
+      "ctxbroker run --memory 8G -- python train.py",
       "The exit status is the command's, or 125 if ctxbroker fails, 126 if the command cannot be\n"
-      "run, and 127 if it is not found.\n\n"
-      "Example:\n  ctxbroker run -- python train.py");
+      "run, and 127 if it is not found.");
+  run.formatter(std::make_shared<RunFormatter>());
   run.allow_extras();  // For a better message than CLI11's.
   add_choices(run, options.choices);
   return run;
 }
 
 void add_env(CLI::App& app, Options& options) {
-  CLI::App& env = add_subcommand(app, "env", "Print the environment variables that `run` sets");
-  env.footer("Example:\n  eval \"$(ctxbroker env)\"");
+  CLI::App& env = add_subcommand(app, "env", "Print the environment variables that `run` sets",
+                                 "eval \"$(ctxbroker env)\"");
   add_choices(env, options.choices);
   CLI::Option* const json =
       env.add_flag("--json", options.json, "Print one JSON object, as for a notebook kernel");
   env.add_flag("--systemd", options.systemd, "Print an EnvironmentFile")->excludes(json);
+}
+
+void add_ps(CLI::App& app, Options& options) {
+  CLI::App& ps = add_subcommand(
+      app, "ps", "List the clients, what they hold and what they wait for", "ctxbroker ps --gpu 0");
+  add_filter(ps, options.filter);
+  add_json(ps, options);
+}
+
+void add_top(CLI::App& app, Options& options) {
+  CLI::App& top = add_subcommand(app, "top", "Watch the clients, with their launches per second",
+                                 "ctxbroker top --interval 0.5", "Ctrl-C ends it.");
+  add_filter(top, options.filter);
+  add_value(top, "--interval", "SECONDS", "The time between frames (default: 1)",
+            [&](const std::string& text) {
+              options.top.interval = tools::parse_seconds("--interval", text);
+            });
+  add_value(top, "--frames", "N",
+            "Exit after N frames; 0 is never (default: 0 on a terminal, else 1)",
+            [&](const std::string& text) {
+              options.top.frames = tools::parse_number("--frames", text, 0, 1'000'000'000);
+            });
+  top.add_flag("--json", options.top.json, "Print each frame as one line of JSON");
+}
+
+void add_status(CLI::App& app, Options& options) {
+  CLI::App& status = add_subcommand(
+      app, "status", "Describe the brokers", "ctxbroker status --broker default --json",
+      "The exit status is 0 if all are ready, 1 if one is not, and 3 if there is none.");
+  add_filter(status, options.filter);
+  add_json(status, options);
+}
+
+void add_kill(CLI::App& app, Options& options) {
+  CLI::App& kill =
+      add_subcommand(app, "kill", "End clients' sessions, and send their processes SIGTERM",
+                     "ctxbroker kill 4242", "`ctxbroker ps` shows the pids and the jobs.");
+  const auto store_pids = [&](const Words& words) {
+    for (const std::string& word : words) {
+      options.victims.pids.insert(
+          static_cast<int>(tools::parse_number("PID", word, 1, std::numeric_limits<int>::max())));
+    }
+  };
+  CLI::Option* const pids =
+      kill.add_option_function<Words>("PID", store_pids, "The processes to end")->type_name("");
+  kill.add_option("--job", options.victims.job, "End every client of this job")
+      ->type_name("ID")
+      ->excludes(pids);
+  kill.add_flag("--force", options.force, "Send SIGKILL instead");
+  add_json(kill, options);
+}
+
+void add_stop(CLI::App& app, Options& options) {
+  CLI::App& stop = add_subcommand(
+      app, "stop", "Stop brokers that have no clients", "ctxbroker stop --all",
+      "Without --broker or --all, it stops those named $CTXBROKER_NAME, else default.");
+  add_filter(stop, options.filter);
+  stop.add_flag("--all", options.all, "Brokers of any name")->excludes("--broker");
+  stop.add_flag("--force", options.force, "Even with clients, whose calls then fail");
+  add_json(stop, options);
+}
+
+void add_doctor(CLI::App& app, Options& options) {
+  CLI::App& doctor = add_subcommand(
+      app, "doctor", "Check the driver, NCCL, folders and limits, and say how to mend them",
+      "ctxbroker doctor", "The exit status is 1 if a check finds an error; warnings leave it 0.");
+  tools::add_backend_option(doctor, options.choices.backend);
+  add_json(doctor, options);
 }
 
 void check_command(const Words& extras, const Words& command) {
@@ -91,7 +201,26 @@ void print_settings(const Options& options) {
   std::fputs(format(settle(options.choices, installed_drop_ins()).variables).c_str(), stdout);
 }
 
-void run_command_line(std::span<char*> words, bool launching) {
+/// Any subcommand but `run`. Returns the exit status.
+int carry_out(const CLI::App& app, Options& options) {
+  const Format format = options.json ? Format::kJson : Format::kText;
+  if (app.got_subcommand("ps")) return show_clients(options.filter, format);
+  if (app.got_subcommand("top")) return watch_clients(options.filter, options.top);
+  if (app.got_subcommand("status")) return show_brokers(options.filter, format);
+  if (app.got_subcommand("kill")) return kill_clients(options.victims, options.force, format);
+  if (app.got_subcommand("stop")) {
+    if (!options.all && !options.filter.name) options.filter.name = choose_broker({});
+    return stop_brokers(options.filter, options.force, format);
+  }
+  if (app.got_subcommand("doctor")) return show_findings(choose_backend(options.choices), format);
+  if (!app.got_subcommand("env")) {
+    throw std::invalid_argument("a subcommand is missing; see ctxbroker --help");
+  }
+  print_settings(options);
+  return 0;
+}
+
+int run_command_line(std::span<char*> words, bool launching) {
   Options options;
   CLI::App app("Runs CUDA programs through a broker that holds the only context of their GPU.",
                "ctxbroker");
@@ -99,21 +228,20 @@ void run_command_line(std::span<char*> words, bool launching) {
   app.set_version_flag("--version", kVersion);
   app.require_subcommand(0, 1);
   const CLI::App& run = add_run(app, options);
-  add_env(app, options);
+  for (const auto add : {add_env, add_ps, add_top, add_status, add_kill, add_stop, add_doctor}) {
+    add(app, options);
+  }
 
   // CLI11 would take the command's words apart.
   const auto own = launching ? std::ranges::find(words, std::string_view("--")) : words.end();
   const Words command(own == words.end() ? own : own + 1, words.end());
-  if (!tools::parse(app, static_cast<int>(own - words.begin()), words.data())) return;
+  if (!tools::parse(app, static_cast<int>(own - words.begin()), words.data())) return 0;
 
   if (run.parsed()) {
     check_command(run.remaining(), command);
     launch(settle(options.choices, installed_drop_ins()), command);
   }
-  if (!app.got_subcommand("env")) {
-    throw std::invalid_argument("a subcommand is missing; see ctxbroker --help");
-  }
-  print_settings(options);
+  return carry_out(app, options);
 }
 
 }  // namespace
@@ -123,6 +251,8 @@ int main(int argc, char** argv) {
   using namespace ctxbroker;
   const std::span words(argv, static_cast<std::size_t>(argc));
   const bool launching = words.size() > 1 && words[1] == std::string_view("run");
-  const int status = tools::run_tool([&] { cli::run_command_line(words, launching); });
-  return launching && status != 0 ? cli::kLauncherFailed : status;
+  int status = 0;
+  const int failure = tools::run_tool([&] { status = cli::run_command_line(words, launching); });
+  if (failure == 0) return status;
+  return launching ? cli::kLauncherFailed : failure;
 }

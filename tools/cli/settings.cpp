@@ -7,11 +7,17 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "tools/cli/private_brokers.hpp"
+#include "tools/cli/unique.hpp"
+
 namespace ctxbroker::cli {
 namespace {
 
 namespace fs = std::filesystem;
 using Entries = std::vector<std::string>;
+
+constexpr std::size_t kLongestName = 32;
+constexpr std::size_t kMostLimits = 8;
 
 std::string inherited(const char* name, const char* fallback = "") {
   const char* const value = std::getenv(name);
@@ -34,41 +40,6 @@ std::string join(const Entries& entries) {
   std::string list;
   for (const std::string& entry : entries) list += (&entry == entries.data() ? "" : ":") + entry;
   return list;
-}
-
-Backend choose_backend(const Choices& choices) {
-  if (choices.backend) return *choices.backend;
-  const std::string name = inherited("CTXBROKER_BACKEND", "cuda");
-  try {
-    return parse_backend(name);
-  } catch (const Error&) {
-    throw std::invalid_argument("CTXBROKER_BACKEND takes cuda or host, not '" + name + "'");
-  }
-}
-
-/// A Session would check the name too, but `env` opens none.
-std::string choose_broker(const Choices& choices) {
-  std::string name = choices.broker.value_or(inherited("CTXBROKER_NAME", "default"));
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
-  if (name.empty() || name.size() > 32 || !std::ranges::all_of(name, allowed)) {
-    throw std::invalid_argument(std::string(choices.broker ? "--broker" : "CTXBROKER_NAME") +
-                                " takes 1 to 32 letters, digits, '-' and '_', not '" + name + "'");
-  }
-  return name;
-}
-
-void check_drop_ins(const fs::path& folder) {
-  if (std::error_code ignored; !exists(folder / "libcuda.so.1", ignored)) {
-    throw std::runtime_error((folder / "libcuda.so.1").string() +
-                             " is missing; keep bin/ and lib/ together, or build ctxbroker again");
-  }
-  // The loader has no way to escape its separators and its variables.
-  for (const char* special : {":", ";", "${", "$ORIGIN", "$LIB", "$PLATFORM"}) {
-    if (folder.native().find(special) != std::string::npos) {
-      throw std::runtime_error("LD_LIBRARY_PATH cannot hold " + folder.string() +
-                               "; move ctxbroker to a path without '" + special + "'");
-    }
-  }
 }
 
 std::string library_path(const fs::path& drop_ins, bool virtual_devices) {
@@ -115,6 +86,30 @@ void add_devices(std::vector<Variable>& variables, int devices, int brokers, boo
   variables.push_back({"CUDA_VISIBLE_DEVICES", all});
 }
 
+/// How many brokers share each GPU of the job.
+std::uint64_t brokers_per_gpu(const Choices& choices, bool nested) {
+  if (choices.devices || !nested) return static_cast<std::uint64_t>(choices.brokers.value_or(1));
+  return tools::parse_number("CTXBROKER_BROKERS", inherited("CTXBROKER_BROKERS", "1"), 1, 256);
+}
+
+/// The limits of the runs around this one, which still bind it, and then its own.
+std::string limits_with(tools::MemoryAmount memory, std::uint64_t brokers) {
+  const std::uint64_t each = memory.count / brokers;
+  if (each < (memory.is_share ? 1 : tools::MemoryAmount::kLeastBytes)) {
+    throw std::invalid_argument("--memory leaves less than 2 MiB for each of " +
+                                std::to_string(brokers) + " brokers");
+  }
+  std::string list = inherited("CTXBROKER_LIMITS");
+  if (split(list, ",").size() >= kMostLimits) {
+    throw std::invalid_argument("--memory can be nested " + std::to_string(kMostLimits) +
+                                " deep, and CTXBROKER_LIMITS is full");
+  }
+  if (!list.empty()) list += ',';
+  list += random_hex(16) + '=' + std::to_string(each);
+  if (memory.is_share) list += '/' + std::to_string(tools::MemoryAmount::kWhole);
+  return list;
+}
+
 }  // namespace
 
 fs::path installed_drop_ins() {
@@ -124,12 +119,55 @@ fs::path installed_drop_ins() {
   return program.parent_path().parent_path() / "lib/ctxbroker";
 }
 
+void check_drop_ins(const fs::path& folder) {
+  if (std::error_code ignored; !exists(folder / "libcuda.so.1", ignored)) {
+    throw std::runtime_error((folder / "libcuda.so.1").string() +
+                             " is missing; keep bin/ and lib/ together, or build ctxbroker again");
+  }
+  // The loader has no way to escape its separators and its variables.
+  for (const char* special : {":", ";", "${", "$ORIGIN", "$LIB", "$PLATFORM"}) {
+    if (folder.native().find(special) != std::string::npos) {
+      throw std::runtime_error("LD_LIBRARY_PATH cannot hold " + folder.string() +
+                               "; move ctxbroker to a path without '" + special + "'");
+    }
+  }
+}
+
+Backend choose_backend(const Choices& choices) {
+  if (choices.backend) return *choices.backend;
+  const std::string name = inherited("CTXBROKER_BACKEND", "cuda");
+  try {
+    return parse_backend(name);
+  } catch (const Error&) {
+    throw std::invalid_argument("CTXBROKER_BACKEND takes cuda or host, not '" + name + "'");
+  }
+}
+
+// A Session would check the name too, but `env` opens none.
+std::string choose_broker(const Choices& choices) {
+  if (choices.private_broker) return new_private_name();
+  std::string name = choices.broker.value_or(inherited("CTXBROKER_NAME", "default"));
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
+  if (name.empty() || name.size() > kLongestName || !std::ranges::all_of(name, allowed)) {
+    throw std::invalid_argument(std::string(choices.broker ? "--broker" : "CTXBROKER_NAME") +
+                                " takes 1 to 32 letters, digits, '-' and '_', not '" + name + "'");
+  }
+  return name;
+}
+
 Settings settle(const Choices& choices, const fs::path& drop_ins) {
   Settings settings{choose_backend(choices), choose_broker(choices), drop_ins};
   check_drop_ins(drop_ins);
 
   if (choices.brokers && !choices.devices) throw std::invalid_argument("--brokers needs --devices");
   settings.inside_virtual_job = !inherited("CTXBROKER_DEVICES").empty();
+  settings.private_broker = choices.private_broker;
+  const std::uint64_t brokers = brokers_per_gpu(choices, settings.inside_virtual_job);
+  if (const std::string last = settings.broker + '-' + std::to_string(brokers - 1);
+      brokers > 1 && last.size() > kLongestName) {
+    throw std::invalid_argument("--brokers would need the name '" + last +
+                                "', which is over 32 characters; choose a shorter --broker");
+  }
   const bool virtual_devices = choices.devices || settings.inside_virtual_job;
 
   std::vector<Variable>& variables = settings.variables;
@@ -145,6 +183,10 @@ Settings settle(const Choices& choices, const fs::path& drop_ins) {
   if (choices.devices)
     add_devices(variables, *choices.devices, choices.brokers.value_or(1),
                 settings.inside_virtual_job);
+  if (choices.memory) {
+    variables.push_back({"CTXBROKER_LIMITS", limits_with(*choices.memory, brokers)});
+  }
+  if (choices.priority) variables.push_back({"CTXBROKER_PRIORITY", *choices.priority});
   return settings;
 }
 

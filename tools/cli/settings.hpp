@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/common/numbers.hpp"
+
 namespace ctxbroker::cli {
 
 /// The flags that `run` and `env` share. An unset one follows the environment.
@@ -15,6 +17,9 @@ struct Choices {
   std::optional<std::string> broker;
   std::optional<int> devices;
   std::optional<int> brokers;
+  std::optional<tools::MemoryAmount> memory;
+  std::optional<std::string> priority;
+  bool private_broker = false;
 };
 
 struct Variable {
@@ -26,17 +31,27 @@ struct Settings {
   Backend backend = Backend::kCuda;
   std::string broker;
   std::filesystem::path drop_ins;  ///< The folder of the drop-in libraries.
-  /// To set on top of this process's environment. Settling again under them gives the same values.
+  /// To set on top of this process's environment. Settling again under them gives the same values,
+  /// but for one more limit or another private broker.
   std::vector<Variable> variables;
   /// Whether CUDA_VISIBLE_DEVICES counts virtual devices already, as it does in a nested run.
   bool inside_virtual_job = false;
+  /// Whether `broker` was named for this run, which a run nested in a private one cannot say.
+  bool private_broker = false;
 };
 
 /// lib/ctxbroker/, beside the folder of this program.
 [[nodiscard]] std::filesystem::path installed_drop_ins();
 
+/// Throws std::runtime_error if the dynamic loader would find no drop-in in `folder`.
+void check_drop_ins(const std::filesystem::path& folder);
+
+/// What `choices` name, else what the environment does. Throws std::invalid_argument.
+[[nodiscard]] std::string choose_broker(const Choices& choices);
+[[nodiscard]] Backend choose_backend(const Choices& choices);
+
 /// Combines `choices` with this process's environment. Throws std::invalid_argument for a bad
-/// choice, and std::runtime_error if the dynamic loader would find no drop-in in `drop_ins`.
+/// choice, and as check_drop_ins() does.
 [[nodiscard]] Settings settle(const Choices& choices, const std::filesystem::path& drop_ins);
 
 }  // namespace ctxbroker::cli

@@ -17,6 +17,7 @@
 #include <tuple>
 
 #include "tools/cli/child.hpp"
+#include "tools/cli/private_brokers.hpp"
 #include "tools/cli/process_facts.hpp"
 #include "tools/common/printable.hpp"
 #include "tools/common/procfs.hpp"
@@ -98,8 +99,9 @@ void detach() {
 }  // namespace
 
 void start_watcher(const Job& job, const std::filesystem::path& drop_ins,
-                   std::string_view context_file) {
-  if (fcntl(STDERR_FILENO, F_GETFD) < 0) return;  // There is nowhere to report.
+                   std::string_view context_file, const std::string& private_broker) {
+  const bool can_report = fcntl(STDERR_FILENO, F_GETFD) >= 0;
+  if (!can_report && private_broker.empty()) return;
   // The child only prepares and forks, so that the command has no child that it did not make.
   const std::optional<std::string> failure = try_in_child([&] {
     detach();
@@ -107,7 +109,11 @@ void start_watcher(const Job& job, const std::filesystem::path& drop_ins,
     const int pidfd = static_cast<int>(syscall(SYS_pidfd_open, job.command(), 0));
     const pid_t watcher = fork();
     if (watcher < 0) throw std::system_error(errno, std::generic_category(), "cannot fork");
-    if (watcher == 0) watch(job, pidfd, drop_ins, context_file);
+    if (watcher != 0) return;
+    if (can_report) watch(job, pidfd, drop_ins, context_file);
+    while (!exits_within(kLongestPause, job.command(), pidfd)) continue;
+    close(STDERR_FILENO);  // Whoever reads it need not wait for the rest.
+    if (!private_broker.empty()) stop_private_brokers(private_broker);
   });
   if (failure) throw std::runtime_error(*failure);
 }

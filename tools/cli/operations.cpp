@@ -1,0 +1,128 @@
+#include "tools/cli/operations.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <ctxbroker/error.hpp>
+#include <stdexcept>
+
+#include "tools/cli/report_json.hpp"
+#include "tools/cli/report_text.hpp"
+#include "tools/common/printable.hpp"
+
+namespace ctxbroker::cli {
+namespace {
+
+void print(const Lines& lines) {
+  for (const std::string& line : lines) std::puts(line.c_str());
+}
+
+void complain(const std::string& message) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "ctxbroker: %s\n", tools::printable(message).c_str());
+}
+
+std::set<int> pids_of_job(const Survey& survey, const std::string& job) {
+  std::set<int> pids;
+  for (const BrokerStatus& broker : survey.brokers) {
+    for (const ClientStatus& client : broker.clients) {
+      if (client.attached && client.job == job) pids.insert(client.pid);
+    }
+  }
+  return pids;
+}
+
+/// Ends the process's sessions on every broker. Returns why it could not, or "".
+std::string kill_process(const Survey& survey, int pid, const std::string& job, bool force) {
+  const std::string process = "process " + std::to_string(pid);
+  bool found = false;
+  std::string failure;
+  for (const BrokerStatus& broker : survey.brokers) {
+    for (const ClientStatus& client : broker.clients) {
+      if (client.pid != pid || !client.attached || (!job.empty() && client.job != job)) continue;
+      found = true;
+      try {
+        kill_client(broker, client, force);
+      } catch (const Error& error) {
+        // The signal for its first session may have ended the others.
+        if (error.code() == ErrorCode::kNotFound) continue;
+        failure = "cannot kill " + process + " through " + title(broker) + ": " + error.what();
+      }
+    }
+  }
+  return found ? failure : process + " is attached to no broker; see `ctxbroker ps`";
+}
+
+}  // namespace
+
+int show_clients(const Filter& filter, Format format) {
+  const Survey survey = take_survey(filter);
+  print(format == Format::kJson ? Lines{clients_json(survey)}
+                                : clients_text(survey, measure_screen().width));
+  return 0;
+}
+
+int show_brokers(const Filter& filter, Format format) {
+  const Survey survey = take_survey(filter);
+  print(format == Format::kJson ? Lines{brokers_json(survey)} : brokers_text(survey));
+  if (survey.brokers.empty()) return kNoBroker;
+  const auto ready = [](const BrokerStatus& broker) { return broker.state == BrokerState::kReady; };
+  return std::ranges::all_of(survey.brokers, ready) ? 0 : 1;
+}
+
+int show_findings(Backend backend, Format format) {
+  const std::vector<Finding> findings = examine(backend);
+  print(format == Format::kJson ? Lines{findings_json(findings)} : findings_text(findings));
+  return std::ranges::count(findings, Finding::Level::kError, &Finding::level) == 0 ? 0 : 1;
+}
+
+int kill_clients(const Victims& victims, bool force, Format format) {
+  if (victims.pids.empty() && victims.job.empty()) {
+    throw std::invalid_argument("give a PID or --job ID; `ctxbroker ps` shows both");
+  }
+  const Survey survey = take_survey({});
+  for (const std::string& line : unlisted_text(survey)) complain(line);
+  const std::set<int> pids = victims.job.empty() ? victims.pids : pids_of_job(survey, victims.job);
+  if (pids.empty()) complain("job " + victims.job + " has no client; see `ctxbroker ps`");
+
+  int status = pids.empty() ? 1 : 0;
+  std::vector<KillResult> results;
+  for (const int pid : pids) {
+    results.push_back({pid, kill_process(survey, pid, victims.job, force)});
+    if (!results.back().error.empty()) {
+      complain(results.back().error);
+      status = 1;
+    } else if (format == Format::kText) {
+      print({"Ended the sessions of process " + std::to_string(pid) + ", and sent it " +
+             (force ? "SIGKILL." : "SIGTERM.")});
+    }
+  }
+  if (format == Format::kJson) print({kills_json(results)});
+  return status;
+}
+
+int stop_brokers(const Filter& filter, bool force, Format format) {
+  const Survey survey = take_survey(filter);
+  int status = 0;
+  std::vector<StopResult> results;
+  for (const BrokerStatus& broker : survey.brokers) {
+    results.push_back({broker});
+    try {
+      stop_broker(broker, force);
+      if (format == Format::kText) print({"Stopped " + title(broker) + '.'});
+    } catch (const Error& error) {
+      results.back().error = error.what();
+      complain(gpu_label(broker) + ": " + error.what());
+      status = 1;
+    }
+  }
+  if (format == Format::kJson) {
+    print({stops_json(results)});
+  } else if (survey.brokers.empty()) {
+    print({no_broker_text(survey)});
+  } else if (survey.filtered_out > 0) {
+    print({"Left " + counted(survey.filtered_out, "other broker") + " running."});
+  }
+  return status;
+}
+
+}  // namespace ctxbroker::cli

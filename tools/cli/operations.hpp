@@ -1,0 +1,46 @@
+// `ctxbroker ps`, `status`, `kill`, `stop` and `doctor`. Each prints, and returns its exit status.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "tools/cli/survey.hpp"
+
+namespace ctxbroker::cli {
+
+enum class Format { kText, kJson };
+
+/// As systemctl has it for a service that does not run.
+inline constexpr int kNoBroker = 3;
+
+[[nodiscard]] int show_clients(const Filter& filter, Format format);
+
+/// 0 if all are ready, 1 if one is not, and kNoBroker if there is none.
+[[nodiscard]] int show_brokers(const Filter& filter, Format format);
+
+/// 1 if a check finds an error.
+[[nodiscard]] int show_findings(Backend backend, Format format);
+
+/// These processes, or the clients of this job.
+struct Victims {
+  std::set<int> pids;
+  std::string job;
+};
+
+struct KillResult {
+  int pid = 0;
+  std::string error;  ///< Empty if it was killed.
+};
+
+/// Goes on after a failure, and then gives 1. Throws std::invalid_argument if `victims` is empty.
+[[nodiscard]] int kill_clients(const Victims& victims, bool force, Format format);
+
+struct StopResult {
+  BrokerStatus broker;
+  std::string error;  ///< Empty if it has stopped.
+};
+
+/// Goes on after a refusal, and then gives 1. To find nothing to stop is a success.
+[[nodiscard]] int stop_brokers(const Filter& filter, bool force, Format format);
+
+}  // namespace ctxbroker::cli

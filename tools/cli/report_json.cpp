@@ -1,0 +1,129 @@
+#include "tools/cli/report_json.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "tools/common/printable.hpp"
+
+namespace ctxbroker::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json known_if(bool known, Json value) { return known ? std::move(value) : Json(); }
+
+/// Null if it is empty.
+Json text(const std::string& bytes) { return known_if(!bytes.empty(), tools::printable(bytes)); }
+
+Json identity(const BrokerStatus& broker) {
+  return {{"broker", broker.name}, {"gpu", broker.gpu}, {"backend", name_of(broker.backend)}};
+}
+
+Json describe(const BrokerStatus& broker) {
+  const bool ready = broker.state == BrokerState::kReady;
+  const bool history = has_history(broker);
+  Json refused = Json::object();
+  for (const auto& [call, count] : broker.refused_calls) refused[tools::printable(call)] = count;
+
+  Json object = identity(broker);
+  object["state"] = name_of(broker.state);
+  object["release"] = text(broker.release);
+  object["pid"] = known_if(broker.pid != 0, broker.pid);
+  object["worker_pid"] = known_if(broker.worker_pid != 0, broker.worker_pid);
+  object["gpu_model"] = text(broker.device);
+  object["gpu_bytes"] = known_if(broker.device_memory_bytes != 0, broker.device_memory_bytes);
+  object["log_file"] = text(broker.log_file);
+  object["age_seconds"] = known_if(history, broker.seconds);
+  object["sessions_served"] = known_if(history, broker.sessions_served);
+  object["max_sessions"] = known_if(history, broker.max_sessions);
+  object["restarts"] = known_if(history, broker.restarts);
+  object["last_fault"] = text(broker.last_fault);
+  object["sessions"] = known_if(ready, broker.clients.size());
+  object["contexts_spared"] = known_if(ready, broker.contexts_spared);
+  object["device_bytes"] = known_if(ready, broker.device_bytes);
+  object["launches"] = known_if(ready, broker.launches);
+  object["refused_calls"] = known_if(ready, refused);
+  return object;
+}
+
+Json describe(const Survey& survey, const BrokerStatus& broker, const ClientStatus& client) {
+  Json object = identity(broker);
+  object["session"] = client.session;
+  object["pid"] = client.pid;
+  object["process"] = tools::printable(client.name);
+  object["command"] = tools::printable(client.command);
+  object["job"] = text(client.job);
+  object["priority"] = client.priority;
+  object["attached"] = client.attached;
+  object["running"] = client.running;
+  object["waiting_for"] = text(client.waiting_for);
+  object["devices"] = client.devices;
+  object["several_devices"] = survey.on_several_devices.contains(client.pid);
+  object["device_bytes"] = client.device_bytes;
+  object["pinned_bytes"] = client.pinned_bytes;
+  object["limit_bytes"] = known_if(client.limit_bytes != 0, client.limit_bytes);
+  object["limit_used_bytes"] = known_if(client.limit_bytes != 0, client.limited_bytes);
+  object["launches"] = client.launches;
+  object["refused_call_count"] = client.refused_calls;
+  object["age_seconds"] = client.seconds;
+  return object;
+}
+
+Json with_brokers(const Survey& survey) {
+  Json report = {{"brokers", Json::array()}};
+  for (const BrokerStatus& broker : survey.brokers) report["brokers"].push_back(describe(broker));
+  return report;
+}
+
+Json with_clients(const Survey& survey, const Rates* rates) {
+  Json report = with_brokers(survey);
+  Json& clients = report["clients"] = Json::array();
+  for (const BrokerStatus& broker : survey.brokers) {
+    for (const ClientStatus& client : broker.clients) {
+      clients.push_back(describe(survey, broker, client));
+      if (rates == nullptr) continue;
+      clients.back()["launches_per_second"] = rates->at({broker.pid, client.session});
+    }
+  }
+  return report;
+}
+
+}  // namespace
+
+std::string clients_json(const Survey& survey) { return with_clients(survey, nullptr).dump(2); }
+
+std::string frame_json(const Survey& survey, const Rates& rates) {
+  return with_clients(survey, &rates).dump();
+}
+
+std::string brokers_json(const Survey& survey) { return with_brokers(survey).dump(2); }
+
+std::string kills_json(const std::vector<KillResult>& results) {
+  Json list = Json::array();
+  for (const auto& [pid, error] : results) {
+    list.push_back({{"pid", pid}, {"killed", error.empty()}, {"error", text(error)}});
+  }
+  return Json{{"processes", list}}.dump(2);
+}
+
+std::string stops_json(const std::vector<StopResult>& results) {
+  Json list = Json::array();
+  for (const auto& [broker, error] : results) {
+    list.push_back(identity(broker));
+    list.back()["stopped"] = error.empty();
+    list.back()["error"] = text(error);
+  }
+  return Json{{"brokers", list}}.dump(2);
+}
+
+std::string findings_json(const std::vector<Finding>& findings) {
+  Json list = Json::array();
+  for (const Finding& finding : findings) {
+    list.push_back({{"check", finding.check},
+                    {"level", name_of(finding.level)},
+                    {"message", text(finding.found)},
+                    {"fix", text(finding.cure)}});
+  }
+  return Json{{"findings", list}}.dump(2);
+}
+
+}  // namespace ctxbroker::cli

@@ -1,0 +1,22 @@
+// What the operations commands print with --json. docs/operations.md promises every field, so add
+// fields, and never rename or remove one.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/cli/doctor.hpp"
+#include "tools/cli/operations.hpp"
+#include "tools/cli/survey.hpp"
+
+namespace ctxbroker::cli {
+
+[[nodiscard]] std::string clients_json(const Survey& survey);
+/// On one line.
+[[nodiscard]] std::string frame_json(const Survey& survey, const Rates& rates);
+[[nodiscard]] std::string brokers_json(const Survey& survey);
+[[nodiscard]] std::string kills_json(const std::vector<KillResult>& results);
+[[nodiscard]] std::string stops_json(const std::vector<StopResult>& results);
+[[nodiscard]] std::string findings_json(const std::vector<Finding>& findings);
+
+}  // namespace ctxbroker::cli
