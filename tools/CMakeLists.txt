@@ -1,3 +1,3 @@
-foreach(folder common cli train bench)
+foreach(folder common cli train bench systemd)
   add_subdirectory(${folder})
 endforeach()
