@@ -91,17 +91,44 @@ TEST_P(CollectivesBench, PrintsATable) {
               testing::ContainsRegex("all_reduce +4 KiB .* 8 KiB .* right"));
 }
 
+class LatencyBench : public EveryDriver {};
+CTXBROKER_ON_EVERY_DRIVER(LatencyBench);
+
+TEST_P(LatencyBench, TimesTheBrokerAndOnAGpuAnOwnContext) {
+  const json report = json::parse(output_of({"latency", "--repeats", "2", "--json"}));
+  std::vector<std::string> names;
+  for (const json& row : report.at("results")) {
+    SCOPED_TRACE(row.dump());
+    names.push_back(row.at("name"));
+    const json& broker = row.at("broker");
+    EXPECT_GT(broker.at("min"), 0);
+    EXPECT_LE(broker.at("min"), broker.at("median"));
+    EXPECT_LE(broker.at("median"), broker.at("max"));
+    const bool compared = on_gpu() && names.back() != "round_trip";
+    EXPECT_EQ(row.at("own_context").is_object(), compared);
+    EXPECT_EQ(row.at("ratio").is_number(), compared);
+  }
+  EXPECT_THAT(names, ElementsAre("queue_launch", "round_trip", "launch_and_synchronize",
+                                 "launch_rate", "pinned_upload", "pinned_download",
+                                 "pageable_upload", "pageable_download"));
+  EXPECT_THAT(brokers(), IsEmpty());
+}
+
 class BenchInput : public Sandbox {};
 
 TEST_F(BenchInput, NamesWhatIsWrong) {
-  EXPECT_TRUE(failed_with(bench({}), "memory or collectives"));
+  EXPECT_TRUE(failed_with(bench({}), "memory, latency, collectives or sharing"));
   EXPECT_TRUE(failed_with(bench({"speed"}), "speed"));
   EXPECT_TRUE(failed_with(bench({"memory", "--workers", "0"}), "--workers takes"));
   EXPECT_TRUE(failed_with(bench({"collectives", "--ranks", "1"}), "from 2 to 256"));
   for (const char* size : {"lots", "15", "17G"}) {
     EXPECT_TRUE(failed_with(bench({"collectives", "--bytes", size}), "--bytes takes a size"));
   }
-  for (const char* benchmark : {"memory", "collectives"}) {
+  for (const char* seconds : {"0", "nan", "1s"}) {
+    EXPECT_TRUE(failed_with(bench({"sharing", "--seconds", seconds}), "--seconds takes"));
+  }
+  EXPECT_TRUE(failed_with(bench({"sharing", "--python", "/no/python"}), "give --python"));
+  for (const char* benchmark : {"memory", "latency", "collectives"}) {
     EXPECT_TRUE(failed_with(bench({benchmark}, {"CUDA_VISIBLE_DEVICES="}), "host"));
   }
   EXPECT_THAT(brokers(), IsEmpty());

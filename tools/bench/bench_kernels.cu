@@ -6,3 +6,6 @@ extern "C" __global__ void count_up(unsigned* values, unsigned count) {
   if (i < count) values[i] = i;
 }
 CTXBROKER_HOST_KERNEL(count_up);
+
+extern "C" __global__ void do_nothing(unsigned* /*values*/, unsigned /*count*/) {}
+CTXBROKER_HOST_KERNEL(do_nothing);

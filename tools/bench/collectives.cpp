@@ -89,7 +89,7 @@ void run_trial(const Session& session, Communicator& ranks, const Trial& trial, 
 }
 
 /// A repeat lasts from the first start among its ranks to the last end.
-Timing summarize(std::span<const Interval> intervals, std::size_t ranks, int iterations) {
+Spread summarize(std::span<const Interval> intervals, std::size_t ranks, int iterations) {
   std::vector<double> times;
   for (std::size_t first = 0; first < intervals.size(); first += ranks) {
     const auto repeat = intervals.subspan(first, ranks);
@@ -98,9 +98,7 @@ Timing summarize(std::span<const Interval> intervals, std::size_t ranks, int ite
         std::ranges::min(repeat, {}, &Interval::start).start;
     times.push_back(elapsed.count() / iterations);
   }
-  std::ranges::sort(times);
-  const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
-  return {median, times.front(), times.back()};
+  return Spread::of(times);
 }
 
 CollectiveResult result_of(const Trial& trial, int ranks) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/bench/spread.hpp"
 #include "tools/common/numbers.hpp"
 
 namespace ctxbroker::bench {
@@ -20,20 +21,13 @@ struct CollectivesOptions {
   SessionOptions session;
 };
 
-/// Microseconds for one operation, over the repeats.
-struct Timing {
-  double median = 0;
-  double min = 0;
-  double max = 0;
-};
-
 struct CollectiveResult {
   std::string operation;
   std::size_t bytes = 0;
   std::size_t copy_bytes = 0;
   int iterations = 0;
-  Timing time;
-  Timing copy_time;
+  Spread time;  ///< Microseconds for one operation.
+  Spread copy_time;
   bool correct = false;
 
   [[nodiscard]] double ratio() const { return time.median / copy_time.median; }

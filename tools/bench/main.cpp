@@ -1,9 +1,12 @@
 // ctxbroker-bench: its command line. docs/benchmarks.md is the manual.
+#include <charconv>
 #include <ctxbroker/communicator.hpp>
 
 #include "tools/bench/collectives.hpp"
+#include "tools/bench/latency.hpp"
 #include "tools/bench/memory.hpp"
 #include "tools/bench/report.hpp"
+#include "tools/bench/sharing.hpp"
 #include "tools/common/command_line.hpp"
 #include "tools/common/run_tool.hpp"
 
@@ -56,6 +59,62 @@ const CLI::App& add_collectives(CLI::App& app, CollectivesOptions& options, bool
   return command;
 }
 
+const CLI::App& add_latency(CLI::App& app, LatencyOptions& options, bool& json) {
+  CLI::App& command = *app.add_subcommand(
+      "latency", "Launches, round trips and copies, on the broker and in an own context");
+  command.footer("Example:\n  ctxbroker-bench latency --repeats 15");
+  add_number(command, "--repeats", options.repeats, 1, 1000,
+             "Timed repeats, after one to warm up (default: " + to_string(options.repeats) + ")");
+  tools::add_common_options(command, options.session, json);
+  return command;
+}
+
+double parse_window(const std::string& text) {
+  double seconds = 0;
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, seconds).ptr == end && seconds >= 0.01 && seconds <= 600) {
+    return seconds;
+  }
+  throw std::invalid_argument("--seconds takes a number from 0.01 to 600, not '" + text + "'");
+}
+
+const CLI::App& add_sharing(CLI::App& app, SharingOptions& options, bool& json) {
+  CLI::App& command = *app.add_subcommand(
+      "sharing", "PyTorch workers with their own contexts, under MPS, and on the broker");
+  command.footer(
+      "A case is JOB:N[:high][+JOB:N[:high]...][@CORES]. The jobs are idle, mlp, infer, gpt and\n"
+      "all-reduce.\n\n"
+      "Example:\n  ctxbroker-bench sharing --modes mps,broker mlp:7 gpt:1+infer:1:high");
+  const auto add_text = [&](const char* flag, std::optional<std::string>& value, const char* help) {
+    const auto store = [&value](const std::string& text) { value = text; };
+    return command.add_option_function<std::string>(flag, store, help);
+  };
+  command.add_option("CASE", options.cases, "What to run (default: the cases that have a target)");
+  add_text("--modes", options.modes,
+           "all, or some of own,mps,mps-limited,broker (default: those that a case's target needs)")
+      ->type_name("LIST");
+  command
+      .add_option_function<std::string>(
+          "--seconds",
+          [&options](const std::string& text) { options.seconds = parse_window(text); },
+          "The length of a timed window (default: 0.5)")
+      ->type_name("S");
+  add_number(command, "--repeats", options.repeats, 1, 1000,
+             "Timed windows (default: " + to_string(options.repeats) + ")");
+  add_number(command, "--timeout", options.timeout_seconds, 1, 86'400,
+             "Seconds that a case may take beyond its windows (default: " +
+                 to_string(options.timeout_seconds) + ")");
+  command.add_option("--python", options.python, "An interpreter with PyTorch (default: python3)")
+      ->type_name("PATH");
+  add_text("--output", options.output, "Write the JSON here after every case")->type_name("FILE");
+  command.add_flag("--verbose", options.verbose, "Show what the workers and servers log");
+  add_text("--stand-in", options.stand_in, "")->group("");
+  command.add_option("--gpu", options.gpu, "The GPU to use (default: 0)")->type_name("INDEX|UUID");
+  command.add_flag("--json", json, "Print one JSON object and nothing else on stdout");
+  command.set_version_flag("--version", "ctxbroker-bench " CTXBROKER_VERSION);
+  return command;
+}
+
 void run_collectives(const CollectivesOptions& options, bool json) {
   const CollectivesResult result = measure_collectives(options);
   print(result, json);
@@ -69,6 +128,8 @@ void run_collectives(const CollectivesOptions& options, bool json) {
 void run_command(int argc, const char* const* argv) {
   MemoryOptions memory_options;
   CollectivesOptions collectives_options;
+  LatencyOptions latency_options;
+  SharingOptions sharing_options;
   bool json = false;
 
   CLI::App app("Measures ctxbroker, on a broker of its own.", "ctxbroker-bench");
@@ -77,14 +138,20 @@ void run_command(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
   const CLI::App& memory = add_memory(app, memory_options, json);
   const CLI::App& collectives = add_collectives(app, collectives_options, json);
+  const CLI::App& latency = add_latency(app, latency_options, json);
+  const CLI::App& sharing = add_sharing(app, sharing_options, json);
   if (!tools::parse(app, argc, argv)) return;
 
   if (memory.parsed()) {
     print(measure_memory(memory_options), json);
   } else if (collectives.parsed()) {
     run_collectives(collectives_options, json);
+  } else if (latency.parsed()) {
+    print(measure_latency(latency_options), json);
+  } else if (sharing.parsed()) {
+    exec_sharing(sharing_options, json);
   } else {
-    throw std::invalid_argument("name a benchmark: memory or collectives");
+    throw std::invalid_argument("name a benchmark: memory, latency, collectives or sharing");
   }
 }
 

@@ -8,54 +8,44 @@
 #include <ctxbroker/stream.hpp>
 #include <stdexcept>
 
-// cuda.h turns names such as cuMemAlloc into versioned ones, so expand the name before quoting it.
-#define CTXBROKER_QUOTE(symbol) #symbol
-#define CTXBROKER_CALL(name, ...) call<decltype(name)>(CTXBROKER_QUOTE(name), __VA_ARGS__)
-
 namespace ctxbroker::bench {
-namespace {
 
-template <class Function>
-Function* find(void* driver, const std::string& symbol) {
-  void* address = dlsym(driver, symbol.c_str());
-  if (address == nullptr) {
-    throw std::runtime_error("the NVIDIA driver has no " + symbol + "; install a newer one");
-  }
-  return reinterpret_cast<Function*>(address);
-}
-
-int ordinal_of(const std::string& wanted, const std::vector<std::string>& gpus) {
+Gpu find_gpu(const std::string& wanted) {
+  const std::vector<std::string> gpus = list_gpus();
   const bool is_index = wanted.find_first_not_of("0123456789") == std::string::npos;
+  const std::string index = wanted.empty() ? "0" : wanted;
   std::vector<int> matches;
   for (int i = 0; i < static_cast<int>(gpus.size()); ++i) {
-    if (is_index ? wanted == std::to_string(i) : gpus[i].starts_with(wanted)) matches.push_back(i);
+    if (is_index ? index == std::to_string(i) : gpus[i].starts_with(wanted)) matches.push_back(i);
   }
   if (matches.size() != 1) {
     throw std::runtime_error("'" + wanted + "' does not name one GPU; give --gpu an index below " +
                              std::to_string(gpus.size()) + ", or a UUID from nvidia-smi -L");
   }
-  return matches.front();
+  return {matches.front(), gpus[matches.front()]};
 }
 
-}  // namespace
+void* OwnContext::address_of(const std::string& symbol) const {
+  void* address = dlsym(driver_, symbol.c_str());
+  if (address == nullptr) {
+    throw std::runtime_error("the NVIDIA driver has no " + symbol + "; install a newer one");
+  }
+  return address;
+}
 
-template <class Function, class... Arguments>
-void OwnContext::call(const char* symbol, Arguments... arguments) const {
-  const CUresult result = find<Function>(driver_, symbol)(arguments...);
-  if (result == CUDA_SUCCESS) return;
+void OwnContext::fail(const std::string& symbol, int result) const {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
     throw std::runtime_error("the GPU has no room for another context; use fewer --workers");
   }
   const char* reason = nullptr;
-  find<decltype(cuGetErrorString)>(driver_, "cuGetErrorString")(result, &reason);
-  throw std::runtime_error(std::string(symbol) + " failed: " +
-                           (reason != nullptr ? reason : "error " + std::to_string(result)));
+  CTXBROKER_DRIVER_CALL(*this, cuGetErrorString).function(static_cast<CUresult>(result), &reason);
+  throw std::runtime_error(
+      symbol + " failed: " + (reason != nullptr ? reason : "error " + std::to_string(result)));
 }
 
 OwnContext::OwnContext(const std::string& gpu) {
-  const std::vector<std::string> gpus = list_gpus();
-  const int ordinal = ordinal_of(gpu.empty() ? "0" : gpu, gpus);
-  gpu_ = gpus[ordinal];
+  const auto [ordinal, uuid] = find_gpu(gpu);
+  gpu_ = uuid;
 
   driver_ = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (driver_ == nullptr) {
@@ -63,16 +53,16 @@ OwnContext::OwnContext(const std::string& gpu) {
   }
   CUdevice device = 0;
   CUcontext context = nullptr;
-  CTXBROKER_CALL(cuInit, 0U);
-  CTXBROKER_CALL(cuDeviceGet, &device, ordinal);
-  CTXBROKER_CALL(cuDevicePrimaryCtxRetain, &context, device);
-  CTXBROKER_CALL(cuCtxSetCurrent, context);
+  CTXBROKER_DRIVER_CALL(*this, cuInit)(0U);
+  CTXBROKER_DRIVER_CALL(*this, cuDeviceGet)(&device, ordinal);
+  CTXBROKER_DRIVER_CALL(*this, cuDevicePrimaryCtxRetain)(&context, device);
+  CTXBROKER_DRIVER_CALL(*this, cuCtxSetCurrent)(context);
 }
 
 std::size_t OwnContext::used_bytes() const {
   std::size_t free = 0;
   std::size_t total = 0;
-  CTXBROKER_CALL(cuMemGetInfo, &free, &total);
+  CTXBROKER_DRIVER_CALL(*this, cuMemGetInfo)(&free, &total);
   return total - free;
 }
 
@@ -83,15 +73,15 @@ std::vector<unsigned> OwnContext::run(const Image& image, const char* kernel,
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   CUdeviceptr address = 0;
-  CTXBROKER_CALL(cuModuleLoadData, &module, image.cuda.data());
-  CTXBROKER_CALL(cuModuleGetFunction, &function, module, kernel);
-  CTXBROKER_CALL(cuMemAlloc, &address, bytes);
+  CTXBROKER_DRIVER_CALL(*this, cuModuleLoadData)(&module, image.cuda.data());
+  CTXBROKER_DRIVER_CALL(*this, cuModuleGetFunction)(&function, module, kernel);
+  CTXBROKER_DRIVER_CALL(*this, cuMemAlloc)(&address, bytes);
 
   const LaunchConfig config = LaunchConfig::over(count);
   std::array<void*, 2> arguments{&address, &count};
-  CTXBROKER_CALL(cuLaunchKernel, function, config.grid.x, 1U, 1U, config.block.x, 1U, 1U, 0U,
-                 nullptr, arguments.data(), nullptr);
-  CTXBROKER_CALL(cuMemcpyDtoH, values.data(), address, bytes);
+  CTXBROKER_DRIVER_CALL(*this, cuLaunchKernel)
+  (function, config.grid.x, 1U, 1U, config.block.x, 1U, 1U, 0U, nullptr, arguments.data(), nullptr);
+  CTXBROKER_DRIVER_CALL(*this, cuMemcpyDtoH)(values.data(), address, bytes);
   return values;
 }
 

@@ -5,7 +5,20 @@
 #include <string>
 #include <vector>
 
+// cuda.h turns names such as cuMemAlloc into versioned ones, so expand the name before quoting it.
+#define CTXBROKER_QUOTE(symbol) #symbol
+/// The OwnContext::Call for a function of cuda.h.
+#define CTXBROKER_DRIVER_CALL(context, name) (context).find<decltype(name)>(CTXBROKER_QUOTE(name))
+
 namespace ctxbroker::bench {
+
+struct Gpu {
+  int ordinal = 0;
+  std::string uuid;
+};
+
+/// `wanted` is as SessionOptions::gpu. Loads the NVIDIA driver, and throws as OwnContext does.
+[[nodiscard]] Gpu find_gpu(const std::string& wanted);
 
 /// The CUDA context of an ordinary program, with no broker: the thing to compare against.
 ///
@@ -13,6 +26,19 @@ namespace ctxbroker::bench {
 /// and frees nothing before the process ends. Failures throw std::runtime_error or Error.
 class OwnContext {
  public:
+  /// A function of the driver, which throws where that returns an error.
+  template <class Function>
+  struct Call {
+    const OwnContext* context;
+    const char* symbol;
+    Function* function;
+
+    template <class... Arguments>
+    void operator()(Arguments... arguments) const {
+      if (const int result = function(arguments...); result != 0) context->fail(symbol, result);
+    }
+  };
+
   /// `gpu` is as SessionOptions::gpu.
   explicit OwnContext(const std::string& gpu);
 
@@ -27,9 +53,14 @@ class OwnContext {
   [[nodiscard]] std::vector<unsigned> run(const Image& image, const char* kernel,
                                           unsigned count) const;
 
+  template <class Function>
+  [[nodiscard]] Call<Function> find(const char* symbol) const {
+    return {this, symbol, reinterpret_cast<Function*>(address_of(symbol))};
+  }
+
  private:
-  template <class Function, class... Arguments>
-  void call(const char* symbol, Arguments... arguments) const;
+  [[nodiscard]] void* address_of(const std::string& symbol) const;
+  [[noreturn]] void fail(const std::string& symbol, int result) const;
 
   void* driver_ = nullptr;
   std::string gpu_;

@@ -29,8 +29,8 @@ Json json_of(const std::optional<MemoryCost>& cost) {
           {"total_bytes", cost->total}};
 }
 
-Json json_of(const Timing& timing) {
-  return {{"median", timing.median}, {"min", timing.min}, {"max", timing.max}};
+Json json_of(const Spread& spread) {
+  return {{"median", spread.median}, {"min", spread.min}, {"max", spread.max}};
 }
 
 void print_row(const char* name, const MemoryCost& cost) {
@@ -38,10 +38,10 @@ void print_row(const char* name, const MemoryCost& cost) {
               in_mib(cost.total));
 }
 
-std::string text_of(const Timing& timing) {
+std::string text_of(const Spread& spread) {
   std::array<char, 96> text{};
-  std::snprintf(text.data(), text.size(), "%.1f (%.1f-%.1f)", timing.median, timing.min,
-                timing.max);
+  std::snprintf(text.data(), text.size(), "%.1f (%.1f-%.1f)", spread.median, spread.min,
+                spread.max);
   return text.data();
 }
 
@@ -75,6 +75,37 @@ void print_json(const MemoryResult& result) {
   report["drivers_loaded"] = result.drivers_loaded;
   report["broker"] = json_of(result.broker);
   report["own_contexts"] = json_of(result.own_contexts);
+  std::puts(report.dump().c_str());
+}
+
+void print_table(const LatencyResult& result) {
+  std::printf("Device: %s\nMedian (min-max) of %d repeats. Copies are of %s.\n",
+              printable(result.device.name).c_str(), result.repeats,
+              format_size(kCopyBytes).c_str());
+  if (result.device.backend == Backend::kHost) {
+    std::printf("On the host driver, only queue_launch and round_trip hold for a GPU too.\n");
+  }
+  std::printf("\n%-22s %-4s %32s %32s %6s\n", "", "unit", "on the broker", "own context", "ratio");
+  for (const LatencyRow& row : result.rows) {
+    std::printf("%-22s %-4s %32s", std::string(row.name).c_str(), std::string(row.unit).c_str(),
+                text_of(row.broker).c_str());
+    if (row.own) std::printf(" %32s %6.3f", text_of(*row.own).c_str(), row.ratio().value_or(0));
+    std::printf("\n");
+  }
+}
+
+void print_json(const LatencyResult& result) {
+  Json report = heading("latency", result.device);
+  report["repeats"] = result.repeats;
+  report["copy_bytes"] = kCopyBytes;
+  for (const LatencyRow& row : result.rows) {
+    const std::optional<double> ratio = row.ratio();
+    report["results"].push_back({{"name", row.name},
+                                 {"unit", row.unit},
+                                 {"broker", json_of(row.broker)},
+                                 {"own_context", row.own ? json_of(*row.own) : Json()},
+                                 {"ratio", ratio ? Json(*ratio) : Json()}});
+  }
   std::puts(report.dump().c_str());
 }
 

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "tools/bench/collectives.hpp"
+#include "tools/bench/latency.hpp"
 #include "tools/bench/memory.hpp"
 
 namespace ctxbroker::bench {
 
 void print_table(const MemoryResult& result);
 void print_json(const MemoryResult& result);
+
+void print_table(const LatencyResult& result);
+void print_json(const LatencyResult& result);
 
 void print_table(const CollectivesResult& result);
 void print_json(const CollectivesResult& result);

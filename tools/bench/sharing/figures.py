@@ -1,0 +1,51 @@
+"""The arithmetic that turns times into the reported figures."""
+
+import bisect
+import itertools
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+from messages import Batches
+
+
+def spread(values: Iterable[float]) -> dict[str, float]:
+    ordered = sorted(values)
+    return {"median": statistics.median(ordered), "min": ordered[0], "max": ordered[-1]}
+
+
+def steps_done(ends: Sequence[float], moment: float) -> float:
+    """Counts the step in progress by its share, as a window may hold only a few long ones."""
+    after = bisect.bisect_right(ends, moment)
+    if after in (0, len(ends)):
+        return max(after - 1, 0)
+    return after - 1 + (moment - ends[after - 1]) / (ends[after] - ends[after - 1])
+
+
+def rates(workers: Sequence[Sequence[float]], edges: Sequence[float]) -> list[float]:
+    """The steps a second of all workers together, in each window between two edges."""
+    return [
+        sum(steps_done(ends, stop) - steps_done(ends, start) for ends in workers) / (stop - start)
+        for start, stop in itertools.pairwise(edges)
+    ]
+
+
+def p99_step(workers: Sequence[Sequence[float]], start: float, stop: float) -> float | None:
+    """By nearest rank, among the steps that overlap the span."""
+    times = sorted(
+        end - begin
+        for ends in workers
+        for begin, end in itertools.pairwise(ends)
+        if end > start and begin < stop
+    )
+    return times[math.ceil(len(times) * 99 / 100) - 1] if times else None
+
+
+def microseconds(ranks: Sequence[Batches]) -> dict[str, float]:
+    """For one operation. A repeat lasts from the first start among its ranks to the last end."""
+    return spread(
+        (max(end for _, end in repeat) - min(start for start, _ in repeat))
+        / ranks[0].operations
+        * 1e6
+        for repeat in zip(*(rank.intervals for rank in ranks), strict=True)
+    )

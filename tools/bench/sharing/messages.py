@@ -1,0 +1,54 @@
+"""What the harness and a worker tell each other.
+
+The worker gets an Order, warms up, and sends READY. It gets the time at which to stop, works until
+then, and sends an Outcome. It holds its memory until the connection closes. It may send Failed at
+any point. Times are time.monotonic(), which reads the same in every process.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+Interval = tuple[float, float]
+
+READY = "ready"
+
+
+class BenchError(Exception):
+    """Something could not be measured. The text is for the user."""
+
+
+@dataclass(frozen=True)
+class Order:
+    job: str
+    rank: int
+    ranks: int
+    repeats: int
+    meeting_file: str  # Where the ranks of a collective find each other.
+    environment: dict[str, str]
+    cores: list[int] | None
+    urgent_stream: bool  # Whether to work on a CUDA stream of the highest priority.
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Repeats of `operations` back-to-back operations on `bytes` each."""
+
+    bytes: int
+    operations: int
+    intervals: list[Interval]
+    correct: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tensor_bytes: int
+    checksum: str | None = None
+    step_ends: list[float] = field(default_factory=list)  # The first is the first step's start.
+    all_reduces: list[Batches] = field(default_factory=list)
+    copies: Batches | None = None
+
+
+@dataclass(frozen=True)
+class Failed:
+    reason: str

@@ -1,0 +1,58 @@
+"""The report as text for people."""
+
+from messages import Json
+from targets import MIB
+
+
+def spread_text(spread: dict[str, float]) -> str:
+    digits = 2 if spread["median"] < 100 else 0
+    median, low, high = (f"{spread[key]:.{digits}f}" for key in ("median", "min", "max"))
+    return f"{median} ({low}-{high})"
+
+
+def result_line(result: Json) -> str:
+    parts = [f"FAILED: {result['error']}"] if result["error"] else []
+    for job in result["jobs"]:
+        if job["steps_per_second"] and job["p99_step_us"]:
+            rate, p99 = spread_text(job["steps_per_second"]), job["p99_step_us"] / 1000
+            parts.append(f"{job['job']} {rate} steps/s, p99 {p99:.2f} ms")
+    for size in result["all_reduces"]:
+        parts.append(f"{size['bytes'] >> 10} KiB {spread_text(size['time_us'])} us")
+    if result["copy_time_us"]:
+        parts.append(f"copy {spread_text(result['copy_time_us'])} us")
+    if result["overhead_bytes"] is not None:
+        parts.append(f"{result['overhead_bytes'] / MIB:.0f} MiB outside tensors")
+    if cores := result["busy_cores"]:
+        parts.append(f"{cores['workers']:.1f}+{cores['server']:.1f} cores")
+    if result["start_seconds"] is not None:
+        parts.append(f"started in {result['start_seconds']:.1f} s")
+    return f"{result['case']:<18} {result['mode']:<11} {'; '.join(parts)}"
+
+
+def target_line(target: Json) -> str:
+    bound = "at_least" if target["at_most"] is None else "at_most"
+    goal = f"{bound.replace('_', ' ')} {target[bound]:g}"
+    verdict = "met" if target["met"] else "MISSED"
+    return f"{target['name']:<40} {target['value']:>8.3f}  {goal:<14} {verdict}"
+
+
+def verdict_lines(report: Json) -> list[str]:
+    return [target_line(target) for target in report["targets"]] + [
+        f"The checksums of {job} {'agree' if agree else 'DIFFER'}."
+        for job, agree in report["checksums_agree"].items()
+    ]
+
+
+def whole(report: Json) -> str:
+    return "\n".join(
+        [
+            f"Device: {report['device']}, driver {report['driver']}, PyTorch {report['pytorch']}, "
+            f"{report['cores']} cores",
+            f"Median (min-max) of {report['repeats']} windows of {report['seconds']:g} s. "
+            "Cores are the workers' + the server's.",
+            "",
+            *map(result_line, report["results"]),
+            "",
+            *verdict_lines(report),
+        ]
+    ).rstrip()
