@@ -21,3 +21,5 @@ endfunction()
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 packaging_test(WorksFromAMovedPrefix ${here}/installed install ${PROJECT_BINARY_DIR})
 packaging_test(CompletesInBash ${here}/completion ${PROJECT_BINARY_DIR})
+packaging_test(KeepsItsInterface env python3 ${PROJECT_SOURCE_DIR}/tools/lint/interface.py
+               ${PROJECT_BINARY_DIR})
