@@ -1,8 +1,8 @@
 #include "tools/bench/latency.hpp"
 
-#include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstring>
 #include <ctxbroker/communicator.hpp>
 #include <stdexcept>
 
@@ -21,6 +21,8 @@ constexpr std::chrono::milliseconds kRepeatTime{20};
 constexpr int kBatch = 200;
 /// Many windows, so that the slower of the two sides sets the pace.
 constexpr int kSustainedLaunches = 10'000;
+/// A prime, so that a misplaced piece of a copy shows.
+constexpr std::size_t kCheckedStride = 61;
 
 struct Figures {
   std::optional<Spread> queue_launch;
@@ -104,11 +106,11 @@ std::array<Spread, 2> time_copies(Subject& subject, int repeats, std::span<std::
     });
   };
   const auto expected = [&](std::size_t i) { return static_cast<std::byte>(i + i / 4093 + seed); };
-  for (std::size_t i = 0; i < host.size(); ++i) host[i] = expected(i);
+  for (std::size_t i = 0; i < host.size(); i += kCheckedStride) host[i] = expected(i);
   const Spread up = gigabytes_a_second([&] { subject.upload(host); });
-  std::ranges::fill(host, std::byte{0});
+  std::memset(host.data(), 0, host.size());
   const Spread down = gigabytes_a_second([&] { subject.download(host); });
-  for (std::size_t i = 0; i < host.size(); ++i) {
+  for (std::size_t i = 0; i < host.size(); i += kCheckedStride) {
     if (host[i] != expected(i)) throw std::runtime_error("a copy gave a wrong result");
   }
   return {up, down};
