@@ -25,8 +25,7 @@ struct ClientReport {
   std::uint64_t session = 0;
   std::int32_t pid = 0;
   Priority priority = Priority::kNormal;
-  bool attached = false;
-  bool running = false;
+  std::uint8_t attached = 0, running = 0;  ///< Not bools, as a message may hold any byte.
   ProcessNames names;
   FixedText<48> job;
   FixedText<200> waiting_for;

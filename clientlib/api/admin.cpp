@@ -76,8 +76,8 @@ ClientStatus describe(const ipc::ClientReport& report) {
                       .priority = report.priority == ipc::Priority::kLow    ? "low"
                                   : report.priority == ipc::Priority::kHigh ? "high"
                                                                             : "normal",
-                      .attached = report.attached,
-                      .running = report.running,
+                      .attached = report.attached != 0,
+                      .running = report.running != 0,
                       .waiting_for = printable(report.waiting_for.get()),
                       .device_bytes = report.device_bytes,
                       .pinned_bytes = report.pinned_bytes,
@@ -93,7 +93,7 @@ ClientStatus describe(const ipc::ClientReport& report) {
 }
 
 void add_answer(BrokerStatus& broker, const ipc::Answer& answer, const ipc::Roll& roll) {
-  broker.state = static_cast<BrokerState>(answer.state);
+  broker.state = static_cast<BrokerState>(std::min(answer.state, ipc::BrokerState::kUnresponsive));
   broker.worker_pid = answer.worker_pid;
   broker.device = printable(answer.device.get());
   broker.device_memory_bytes = answer.device_memory_bytes;
