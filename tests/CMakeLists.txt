@@ -17,6 +17,6 @@ function(ctxbroker_test name)
 endfunction()
 
 foreach(folder support ipc kernels broker clientlib driver_api links nccl operations tools cli docs programs
-               packaging)
+               packaging fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shared by install-deps, check and quickstart. Sourcing it moves to the root of the checkout.
+# Shared by the scripts in tools/. Sourcing it moves to the root of the checkout.
 
 set -euo pipefail
 CDPATH='' cd -P "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.."
@@ -24,6 +24,20 @@ find_clang_format() {
   for tool in clang-format-14 clang-format "$venv/bin/clang-format"; do
     if [[ $("$tool" --version 2>/dev/null) == *'version 14.'* ]]; then
       command -v "$tool"
+      return
+    fi
+  done
+  return 1
+}
+
+# Prints the name of a clang++ of version 16 or later that has libFuzzer, or fails.
+find_fuzzing_clang() {
+  local tool
+  for tool in clang++-{16..22} clang++; do
+    if "$tool" -fsanitize=fuzzer,address -x c++ -o /dev/null - &>/dev/null <<<'
+      static_assert(__clang_major__ >= 16, "");
+      extern "C" int LLVMFuzzerTestOneInput() { return 0; }'; then
+      echo "$tool"
       return
     fi
   done

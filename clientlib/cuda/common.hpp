@@ -5,7 +5,7 @@
 #pragma once
 
 // Declares every version of each call under its own name, and renames none.
-#define __CUDA_API_VERSION_INTERNAL  // NOLINT(bugprone-reserved-identifier)
+#define __CUDA_API_VERSION_INTERNAL  // NOLINT(readability-identifier-naming)
 #include <cuda.h>
 
 #include "clientlib/core/common.hpp"

@@ -1,0 +1,126 @@
+// The parts of a broker, put together inside the fuzzer's process.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "broker/host/queues.hpp"
+#include "broker/services/dispatcher.hpp"
+#include "ipc/folder.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+namespace ctxbroker::fuzz {
+
+[[nodiscard]] broker::Driver& host_driver();
+
+/// The host driver, made fit for any input. It loads no code: a host library becomes a stand-in,
+/// whose kernels take 12 bytes and do nothing. Large work shrinks to its last bytes. All streams
+/// share one queue, so that their work cannot race.
+class TameDriver : public broker::Driver {
+ public:
+  /// Whether the client is in this process, and has reserved each range already.
+  explicit TameDriver(bool client_reserves = false) : client_reserves_(client_reserves) {}
+  ~TameDriver() override { drain(); }
+
+  /// Keeps later work from running, so that whatever is freed too early is gone when it does.
+  void hold();
+  /// Runs all work. A device fault is a finding.
+  void drain();
+
+  [[nodiscard]] bool idle() const override { return queue_.reached(queue_.last()); }
+  broker::Lease reserve(ipc::Address address, std::uint64_t size) override;
+  std::unique_ptr<broker::DriverStream> create_stream(int priority) override;
+  std::unique_ptr<broker::DriverGraph> create_graph() override;
+  std::unique_ptr<broker::DriverModule> load(broker::ModuleSource source,
+                                             broker::JitLog& log) override;
+
+  void bind_thread() override {}
+  void flush_output() noexcept override {}
+  [[nodiscard]] const ipc::Device& device() const override { return host_.device(); }
+  [[nodiscard]] broker::DeviceMemory memory() const override { return host_.memory(); }
+  std::unique_ptr<broker::PhysicalMemory> create_memory(std::uint64_t size) override {
+    return host_.create_memory(size);
+  }
+  broker::SharedWithCuda create_exportable(std::uint64_t size) override {
+    return host_.create_exportable(size);
+  }
+  broker::SharedWithCuda open_exported(const ipc::CudaHandle& handle) override {
+    return host_.open_exported(handle);
+  }
+  broker::Lease pin(ipc::Address address, std::uint64_t size) override {
+    return host_.pin(address, size);
+  }
+  std::unique_ptr<broker::DriverLinker> create_linker(
+      std::span<const ipc::JitOption> options) override {
+    return host_.create_linker(options);
+  }
+  std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) override {
+    return std::max(host_.raise_limit(limit, 0), at_least);  // The next input starts afresh.
+  }
+  ipc::TensorMap encode(const ipc::TensorMapEncode& description) override {
+    return host_.encode(description);
+  }
+
+ private:
+  broker::Driver& host_ = host_driver();
+  bool client_reserves_;
+  std::atomic<bool> held_ = false;
+  broker::host::Queue queue_;
+};
+
+/// A session with no thread: the caller writes its ring, and serves it.
+class Guest {
+ public:
+  static constexpr std::uint64_t kMemoryLimit = 16 << 20;
+
+  explicit Guest(broker::Shared& shared);
+
+  /// Sends one record through the ring, and returns the reply if it is a call that succeeds. A
+  /// record that ends the session makes it leave.
+  Bytes execute(ipc::Opcode opcode, Bytes record);
+  /// Passes a descriptor on the session's socket.
+  void send(const ipc::Fd& fd) const { sockets_.first.send(ipc::text_bytes("x"), fd); }
+  /// What a session's thread does between commands.
+  void poll();
+
+  void leave(const broker::FailureRef& failure = nullptr);
+  [[nodiscard]] bool left() const { return left_; }
+  /// Whether it has left and its work has finished. Only then may it be destroyed.
+  [[nodiscard]] bool over() const { return left_ && unfinished_.expired(); }
+
+  [[nodiscard]] const broker::Tenant& tenant() const { return tenant_; }
+
+ private:
+  std::pair<ipc::Socket, ipc::Socket> sockets_ = ipc::Socket::pair();
+  std::shared_ptr<broker::Mailbox> mailbox_;
+  ipc::RingWriter writer_{mailbox_->control().ring};
+  ipc::RingReader reader_{mailbox_->control().ring};
+  broker::Tenant tenant_;
+  broker::Scheduler scheduler_;
+  broker::Dispatcher dispatcher_;
+  bool left_ = false;
+  std::weak_ptr<const void> unfinished_;
+};
+
+[[nodiscard]] std::shared_ptr<broker::Mailbox> make_mailbox();
+
+/// Listens where this process's clients look for the host broker, in a folder of its own.
+class Doorway {
+ public:
+  Doorway();
+  Doorway(const Doorway&) = delete;
+  ~Doorway();
+
+  [[nodiscard]] static ipc::BrokerId id() { return {ipc::Backend::kHost, "0", "fuzz"}; }
+  /// Waits for a client, and for its first message.
+  [[nodiscard]] std::pair<ipc::Socket, ipc::Message> accept() const;
+
+ private:
+  std::string folder_;
+  std::optional<ipc::Socket> listener_;
+};
+
+/// The one of this process.
+[[nodiscard]] const Doorway& doorway();
+
+}  // namespace ctxbroker::fuzz
