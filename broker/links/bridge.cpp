@@ -11,6 +11,8 @@ namespace {
 
 /// The meeting before the first collective, at which the brokers connect their fabric.
 constexpr MeetingKey kConnecting{};
+/// No broker counts this far. The order's clock follows the largest counter, and must not wrap.
+constexpr std::uint64_t kMaxCounter = 1ULL << 63;
 
 FailureRef failure_at(const MeetingKey& key, const FailureRef& cause) {
   return key == kConnecting ? cause : key.failure(cause->code(), cause->what());
@@ -246,6 +248,8 @@ void Bridge::hear(const BrokerKey& from, const Message& message) {
     case Kind::kProposal: {
       const auto proposal = ipc::take<Proposal>(body);
       checked(proposal.key, *broker);
+      if (proposal.counter > kMaxCounter)
+        throw Failure(Code::kProtocol, "its counter is too large");
       return note_proposal(*broker, proposal);
     }
     case Kind::kVeto: {

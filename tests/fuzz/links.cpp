@@ -261,6 +261,14 @@ std::vector<Blob> seeds() {
            say(1, Kind::kParted, Parted{2, Parting::kDeath, 1, 1, 1}, PeerCount{0, 1},
                PeerCount{1, 1}),
            say(1, Kind::kSevered, failure)),
+      // The largest counter. Were the next one 0, its meeting could not be withdrawn from the
+      // order.
+      join(roster, say(1, Kind::kHello, kLow), say(1, Kind::kReady, Ready{{}, barrier, 2}),
+           say(1, Kind::kProposal, Proposal{{}, ~0ULL}),
+           say(1, Kind::kData, Blob(2 * sizeof(ipc::Token))), pause, pause,
+           step(Step::kPost, 0, transfer), say(1, Kind::kReady, Ready{{0, 2, 1}, transfer, 2}),
+           say(1, Kind::kVeto, MeetingKey{0, 2, 1}, failure), step(Step::kPost, 1, transfer),
+           vote(1, {1, 2, 1}, transfer)),
   };
   for (const auto kind : {kAllReduce, kBroadcast, kReduce, kAllGather, kReduceScatter, kBarrier,
                           kAllToAll, kGather, kScatter}) {
