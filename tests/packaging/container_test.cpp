@@ -15,6 +15,7 @@ using testing::HasSubstr;
 /// /run/ctxbroker. /proc, /tmp and /dev/shm are its own. The shell stays, as `--init` would.
 constexpr const char* kEnter = R"sh(
   PATH="/opt/ctxbroker/bin:/opt/ctxbroker/test-bin:$PATH:/usr/sbin:/sbin"
+  export ASAN_OPTIONS="$ASAN_OPTIONS:verify_asan_link_order=0"  # For the launcher's preload.
   mount -t tmpfs root "$root"
   share() { mkdir -p "$root$2"; mount --rbind "$1" "$root$2"; }
   for part in /bin /dev /etc /lib /lib64 /sys /usr; do [ ! -d $part ] || share $part $part; done
