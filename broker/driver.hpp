@@ -1,6 +1,7 @@
 // What the broker needs from a GPU. Every call may throw ipc::Failure; destructors never do.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -9,6 +10,7 @@
 
 #include "ipc/handshake.hpp"
 #include "ipc/protocol.hpp"
+#include "ipc/wake.hpp"
 #include "kernels/collective.hpp"
 
 namespace ctxbroker::broker {
@@ -55,6 +57,13 @@ class DriverFunction {
 
   ipc::FunctionAttributes attributes{};
   std::vector<ipc::Parameter> parameters;
+
+  [[nodiscard]] static std::uint64_t new_version() {
+    static std::atomic<std::uint64_t> last = 0;
+    return ++last;
+  }
+  /// No other function ever has this number, nor does this one after its attributes change.
+  std::uint64_t version = new_version();
 };
 
 /// Unloading waits for all running work, so it is left to the Janitor.
@@ -109,6 +118,9 @@ class DriverGraph : public WorkSink {
   virtual void add_node(std::span<const std::uint32_t> dependencies,
                         const std::function<void()>& give) = 0;
   virtual void finish() = 0;
+  /// After that: gives a kernel's node other parameters, for the launches that come later.
+  virtual void update(std::uint32_t node, DriverFunction& function, const ipc::LaunchShape& shape,
+                      Bytes parameters) = 0;
 };
 
 /// Runs work in order, asynchronously. Used by one thread. A call blocks only while the hardware
@@ -123,6 +135,11 @@ class DriverStream : public WorkSink {
   virtual void write(Address to, Bytes data) = 0;
   virtual void run(const kernels::Collective& collective) = 0;
   virtual void replay(const DriverGraph& graph) = 0;
+
+  /// Whether it keeps launches back from the GPU. Any other work or a record sends them on.
+  [[nodiscard]] virtual bool holds_work() const { return false; }
+  /// Sends them on if the first came before this time. Whoever gave them must see to that.
+  virtual void release(ipc::Clock::time_point /*held_before*/) {}
 };
 
 /// Device memory with no address yet. It must outlive its mappings.

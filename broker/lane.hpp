@@ -38,6 +38,11 @@ class Lane {
   /// Keeps `lease` until all that has been issued has finished.
   void hold(Lease lease);
 
+  [[nodiscard]] bool holds_work() const { return stream_ && stream_->holds_work(); }
+  void release(ipc::Clock::time_point held_before) {
+    if (stream_) stream_->release(held_before);
+  }
+
   /// Looks how far the checkpoints have come, and ends the leases that they hold.
   void poll();
   /// As poll(), but also finds out about work after the last checkpoint.

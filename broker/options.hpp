@@ -13,6 +13,7 @@ struct Options {
   double idle_seconds = 0;
   double orphan_seconds = 60;
   int metrics_port = 0;
+  int replay_from = 4;
   bool detach = false;
   bool worker = false;
 };

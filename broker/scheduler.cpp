@@ -137,7 +137,12 @@ bool Scheduler::execute(Stream& stream, Step& step) {
 
 void Scheduler::advance(Stream& stream, std::uint64_t position) {
   stream.lane.advance(position);
-  if (position % kProgressInterval != 0) return;
+  if (stream.lane.holds_work()) {
+    if (!std::exchange(stream.holding, true)) holding_.push_back(&stream);
+    return;  // A checkpoint would cut the run of launches short.
+  }
+  if (position - stream.reported < kProgressInterval) return;
+  stream.reported = position;
   stream.lane.poll();
   stream.lane.checkpoint();
   settle(stream);
@@ -219,6 +224,14 @@ bool Scheduler::poll() {
     moved |= settle(stream);
   }
   return moved;
+}
+
+void Scheduler::release(ipc::Clock::time_point held_before) {
+  for (Stream* const stream : holding_) stream->lane.release(held_before);
+  std::erase_if(holding_, [](Stream* stream) {
+    stream->holding = stream->lane.holds_work();
+    return !stream->holding;
+  });
 }
 
 void Scheduler::survey() {

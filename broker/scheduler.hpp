@@ -62,6 +62,10 @@ class Scheduler {
   /// Follows the watched and the retired. Returns whether any stream moved on.
   bool poll();
   [[nodiscard]] Urgency urgency() const;
+  /// Sends on the launches that streams have kept back since before this time.
+  void release(ipc::Clock::time_point held_before = ipc::Clock::time_point::max());
+  /// Whether release() is still to be called.
+  [[nodiscard]] bool holds_work() const { return !holding_.empty(); }
   /// Finds out about the work that poll() does not follow.
   void survey();
   [[nodiscard]] bool running() const { return running_ > 0; }
@@ -92,11 +96,13 @@ class Scheduler {
     bool open = false;
     bool busy = false;  // Whether it is in busy_.
     bool running = false;
+    bool holding = false;  // Whether it is in holding_.
     std::deque<Step> queue;
     FailureRef stall;
     FailureRef dropping;
     std::uint64_t submitted = 0;
     std::uint64_t watched = 0;
+    std::uint64_t reported = 0;  // The position of its last checkpoint for progress alone.
     std::pair<std::uint64_t, std::uint64_t> published;
   };
 
@@ -120,6 +126,7 @@ class Scheduler {
   std::set<ipc::Slot> busy_;  // Parked, or perhaps running.
   std::set<ipc::Slot> parked_;
   std::set<ipc::Slot> polled_;
+  std::vector<Stream*> holding_;
   std::size_t running_ = 0;
   std::pair<bool, bool> noted_;
   std::size_t queued_bytes_ = 0;

@@ -29,9 +29,9 @@ std::string blame(const std::vector<const Tenant*>& suspects) {
 
 }  // namespace
 
-Server::Server(ipc::Socket supervisor, Driver& driver, std::chrono::milliseconds orphan_timeout,
+Server::Server(ipc::Socket supervisor, Driver& driver, const Options& options,
                links::NetworkOptions network)
-    : orphan_timeout_(orphan_timeout),
+    : orphan_timeout_(in_milliseconds(options.orphan_seconds)),
       shared_(driver, std::move(network)),
       supervisor_(
           loop_, std::move(supervisor), [this](Memo memo) { obey(std::move(memo)); },
@@ -40,7 +40,9 @@ Server::Server(ipc::Socket supervisor, Driver& driver, std::chrono::milliseconds
                                  ") has died; open a new session");
             for (const auto& [number, client] : clients_) client.tenant->mailbox()->fail(reason);
             _exit(1);
-          }) {}
+          }) {
+  shared_.replay_from = options.replay_from;
+}
 
 void Server::run() {
   const ipc::Device& device = shared_.driver.device();
@@ -167,6 +169,7 @@ void Server::remove(std::uint64_t number) {
 void Server::send_census(std::uint64_t number) try {
   ipc::Census census{.device_bytes = shared_.account->bytes(),
                      .launches = past_launches_,
+                     .replayed_launches = shared_.replayed_launches,
                      .refusals = shared_.refusals.table()};
   const std::size_t size = sizeof census + clients_.size() * sizeof(ipc::ClientReport);
   ipc::Fd memory = ipc::create_shared_memory("ctxbroker-census", size);

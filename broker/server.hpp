@@ -7,6 +7,7 @@
 
 #include "broker/intercom.hpp"
 #include "broker/loop.hpp"
+#include "broker/options.hpp"
 #include "broker/session.hpp"
 #include "broker/shared.hpp"
 
@@ -16,8 +17,7 @@ namespace ctxbroker::broker {
 /// their deaths, and reports faults. It never waits for the GPU.
 class Server {
  public:
-  /// A dead client's work may go on for `orphan_timeout` with no sign of progress.
-  Server(ipc::Socket supervisor, Driver& driver, std::chrono::milliseconds orphan_timeout,
+  Server(ipc::Socket supervisor, Driver& driver, const Options& options,
          links::NetworkOptions network);
 
   /// Returns once the supervisor has said to stop and all work has finished. Exits the process if

@@ -1,11 +1,11 @@
 #include "broker/session.hpp"
 
-#include <sched.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
 
 #include "broker/log.hpp"
+#include "broker/replay.hpp"
 #include "broker/services/dispatcher.hpp"
 
 namespace ctxbroker::broker {
@@ -15,22 +15,10 @@ using namespace std::chrono_literals;
 using ipc::Clock;
 using Urgency = Scheduler::Urgency;
 
-/// How long a thread stays awake for the next command, and for work that a client waits for.
-constexpr Clock::duration kSpinForCommands = 200us;
-constexpr Clock::duration kSpinForWork = 2ms;
+/// How long a stream may keep launches back for replay.
+constexpr Clock::duration kLongestHold = 600us;
 /// How often it looks at work that nobody waits for, which is how such work's faults are found.
 constexpr Clock::duration kSurveyInterval = 100ms;
-
-int usable_cores() {
-  cpu_set_t set;
-  return sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
-}
-
-/// The naps grow with the wait, so they add a fixed share to its length.
-Clock::duration nap_after(Clock::duration waited, Urgency urgency) {
-  if (urgency == Urgency::kNow) return std::clamp<Clock::duration>(waited / 16, 20us, 1ms);
-  return std::clamp<Clock::duration>(waited / 4, 200us, 20ms);
-}
 
 }  // namespace
 
@@ -58,12 +46,10 @@ void Session::change_state(State state) {
 void Session::run() {
   prctl(PR_SET_TIMERSLACK, 1000);  // The default would add 50 µs to each nap.
   shared_.driver.bind_thread();
-  ++shared_.awake_threads;
+  pace_.count_cores();
   {
-    const auto create_stream = [this](int priority) {
-      return shared_.driver.create_stream(tenant_.stream_priority(priority));
-    };
-    Scheduler scheduler(create_stream, tenant_, mailbox_);
+    Scheduler scheduler([this](int priority) { return create_stream(priority); }, tenant_,
+                        mailbox_);
     Dispatcher dispatcher({shared_, scheduler, mailbox_, socket_, tenant_});
     FailureRef failure;
     try {
@@ -73,8 +59,17 @@ void Session::run() {
     }
     wind_down(dispatcher, scheduler, failure);
   }
-  --shared_.awake_threads;
   on_end_(nullptr);
+}
+
+std::unique_ptr<DriverStream> Session::create_stream(int priority) {
+  const auto worthwhile = [this] {
+    return shared_.replay_from > 0 &&
+           shared_.busy_sessions.load(std::memory_order_relaxed) >= shared_.replay_from;
+  };
+  const auto count = [this](std::size_t launches) { shared_.replayed_launches += launches; };
+  return with_replay(shared_.driver.create_stream(tenant_.stream_priority(priority)),
+                     shared_.driver, {worthwhile, count});
 }
 
 FailureRef Session::note_failure() {
@@ -103,53 +98,35 @@ void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
       continue;
     }
     if (ring_.release()) mailbox_->control().client_bell.ring();
+    pace_.note_command();
     dispatcher.execute(*record);
-    if (++served % 16 == 0 && (served % 256 == 0 || scheduler.urgency() == Urgency::kNow)) {
-      scheduler.poll();
-    }
+    if (++served % 16 != 0) continue;
+    if (scheduler.holds_work()) scheduler.release(Clock::now() - kLongestHold);
+    if (served % 256 == 0 || scheduler.urgency() == Urgency::kNow) scheduler.poll();
   }
-}
-
-template <class Ready>
-void Session::sleep_unless(const Ready& ready, Clock::duration timeout) {
-  ipc::Bell& bell = mailbox_->control().broker_bell;
-  --shared_.awake_threads;
-  bell.sleep_unless(ready, timeout);
-  bell.disarm();
-  ++shared_.awake_threads;
 }
 
 void Session::idle(Scheduler& scheduler) {
-  static const int cores = usable_cores();
   const auto ready = [&] { return !ring_.empty() || mailbox_->woken() || state_ != State::kOpen; };
-  // Each awake thread has a client that needs a core too.
-  if (const bool spare = 2 * shared_.awake_threads <= cores; spare != may_spin_) {
-    may_spin_ = spare;
-    mailbox_->control().may_spin.store(spare ? 1 : 0, std::memory_order_relaxed);
-  }
   for (Clock::time_point start = Clock::now(); !ready();) {
     const bool moved = scheduler.poll();
     const Clock::time_point now = Clock::now();
     if (moved) start = now;
+    scheduler.release(now - kLongestHold);
     if (now - surveyed_ >= kSurveyInterval) {
       surveyed_ = now;
       scheduler.survey();
+      pace_.count_cores();
     }
-    const Urgency urgency = scheduler.urgency();
-    const Clock::duration waited = now - start;
-    if (may_spin_ && urgency == Urgency::kNow && waited < kSpinForWork) {
-      if (waited > 20us) sched_yield();
-    } else if (may_spin_ && waited < kSpinForCommands) {
-      ipc::spin_until(ready, kSpinForCommands);
-    } else if (urgency != Urgency::kNever) {
-      sleep_unless(ready, nap_after(waited, urgency));
-    } else {
-      sleep_unless(ready, scheduler.running() ? kSurveyInterval : ipc::kForever);
-    }
+    const Clock::duration longest = scheduler.holds_work() ? kLongestHold / 2
+                                    : scheduler.running()  ? kSurveyInterval
+                                                           : ipc::kForever;
+    pace_.wait(ready, now - start, scheduler.urgency(), longest);
   }
 }
 
 void Session::wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef failure) {
+  pace_.set_busy(false);
   dispatcher.part();
   const Clock::time_point start = Clock::now();
   std::weak_ptr<const void> unfinished;
@@ -163,6 +140,7 @@ void Session::wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef
         abandoned = true;
       }
       if (mailbox_->take_wake()) scheduler.resume();
+      scheduler.release();
       scheduler.poll();
       if (unfinished.expired()) return;
       dispatcher.fail_orphans();
@@ -170,8 +148,9 @@ void Session::wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef
       failure = note_failure();
       abandoned = false;
     }
-    sleep_unless([&] { return abandoned && mailbox_->woken(); },
-                 nap_after(Clock::now() - start, Urgency::kSometime));
+    mailbox_->control().broker_bell.sleep_unless(
+        [&] { return abandoned && mailbox_->woken(); },
+        Pace::nap_after(Clock::now() - start, Urgency::kSometime));
   }
 }
 

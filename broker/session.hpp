@@ -5,6 +5,7 @@
 #include <memory>
 #include <thread>
 
+#include "broker/pace.hpp"
 #include "broker/tenant.hpp"
 #include "ipc/socket.hpp"
 
@@ -39,8 +40,7 @@ class Session {
   /// Handles the current exception. Never returns after a device fault.
   FailureRef note_failure();
   void change_state(State state);
-  template <class Ready>
-  void sleep_unless(const Ready& ready, ipc::Clock::duration timeout);
+  [[nodiscard]] std::unique_ptr<DriverStream> create_stream(int priority);
 
   Shared& shared_;
   const ipc::Socket& socket_;
@@ -49,7 +49,7 @@ class Session {
   std::shared_ptr<Mailbox> mailbox_;
   ipc::RingReader ring_;
   std::atomic<State> state_ = State::kOpen;
-  bool may_spin_ = false;
+  Pace pace_{shared_.busy_sessions, *mailbox_};
   ipc::Clock::time_point surveyed_;
   std::thread thread_;
 };

@@ -40,7 +40,9 @@ struct Shared {
   std::deque<ipc::Token> spent_order;
 
   std::atomic<std::size_t> sessions = 0;
-  std::atomic<int> awake_threads = 0;
+  std::atomic<int> busy_sessions = 0;  ///< See Pace.
+  int replay_from = 0;  ///< How many of those it takes to gather launches for replay. 0: never.
+  std::atomic<std::uint64_t> replayed_launches = 0;
 };
 
 }  // namespace ctxbroker::broker

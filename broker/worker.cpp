@@ -45,8 +45,8 @@ int run_worker(const Options& options) {
     links::prepare_environment_for_nccl(options.name);
     const std::unique_ptr<Driver> driver =
         host ? host::open_driver() : cuda::open_driver(options.gpu);
-    Server server(ipc::Socket(ipc::Fd(fcntl(kIntercomFd, F_DUPFD_CLOEXEC, 0))), *driver,
-                  in_milliseconds(options.orphan_seconds), network);
+    Server server(ipc::Socket(ipc::Fd(fcntl(kIntercomFd, F_DUPFD_CLOEXEC, 0))), *driver, options,
+                  network);
     // From now on it must live to tell its clients, even if it has been stopped.
     prctl(PR_SET_PDEATHSIG, SIGCONT);
     server.run();

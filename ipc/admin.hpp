@@ -45,7 +45,7 @@ struct Census {
 
   std::uint64_t device_bytes = 0;
   std::uint64_t contexts_spared = 0;
-  std::uint64_t launches = 0;
+  std::uint64_t launches = 0, replayed_launches = 0;
   std::array<Refusal, 64> refusals{};
 };
 

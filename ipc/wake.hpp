@@ -24,15 +24,21 @@ class Bell {
     if (armed_.load() != 0) ring_always();
   }
 
+  /// As ring(), but lets a dozing sleeper doze on.
+  void nudge() noexcept {
+    if (armed_.load() == kAsleep) ring_always();
+  }
+
   /// As ring(), but also mends the state left by a ringer that was killed halfway.
   void ring_always() noexcept;
 
-  /// Sleeps unless `ready()`, for at most `timeout`. May return early.
+  /// Sleeps unless `ready()`, for at most `timeout`. May return early. Only the one sleeper of a
+  /// bell may doze.
   template <class Ready>
-  void sleep_unless(const Ready& ready, Clock::duration timeout) {
+  void sleep_unless(const Ready& ready, Clock::duration timeout, bool doze = false) {
     // A ring that disarms the bell after the next line also moves `rings_` on, ending the sleep.
     const std::uint32_t seen = rings_.load();
-    armed_.store(1);
+    armed_.store(doze ? kDozing : kAsleep);
     if (!ready()) sleep(seen, timeout);
   }
 
@@ -40,6 +46,8 @@ class Bell {
   void disarm() noexcept { armed_.store(0, std::memory_order_relaxed); }
 
  private:
+  static constexpr std::uint32_t kAsleep = 1, kDozing = 2;
+
   void sleep(std::uint32_t seen, Clock::duration timeout) noexcept;
 
   std::atomic<std::uint32_t> rings_;

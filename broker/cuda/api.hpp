@@ -37,6 +37,7 @@
   ROW(cuGraphCreate) \
   ROW(cuGraphDestroy) \
   ROW(cuGraphExecDestroy) \
+  ROW(cuGraphExecKernelNodeSetParams) \
   ROW(cuGraphInstantiateWithFlags) \
   ROW(cuGraphKernelNodeSetAttribute) \
   ROW(cuGraphLaunch) \

@@ -3,6 +3,17 @@
 #include "broker/cuda/function.hpp"
 
 namespace ctxbroker::broker::cuda {
+namespace {
+
+CUDA_KERNEL_NODE_PARAMS describe(DriverFunction& function, const ipc::LaunchShape& shape,
+                                 Bytes parameters) {
+  auto& kernel = static_cast<Function&>(function);
+  return {kernel.prepare(shape), shape.grid[0],      shape.grid[1],
+          shape.grid[2],         shape.block[0],     shape.block[1],
+          shape.block[2],        shape.shared_bytes, kernel.point_into(parameters)};
+}
+
+}  // namespace
 
 CUDA_MEMCPY3D describe(const ipc::Box& box) {
   return {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
@@ -38,16 +49,17 @@ void Graph::add_node(std::span<const std::uint32_t> dependencies,
 
 void Graph::finish() {
   check(api().cuGraphInstantiateWithFlags(&executable_, graph_, 0), "instantiate a graph");
-  api().cuGraphDestroy(graph_);
-  graph_ = nullptr;
+}
+
+void Graph::update(std::uint32_t node, DriverFunction& function, const ipc::LaunchShape& shape,
+                   Bytes parameters) {
+  const CUDA_KERNEL_NODE_PARAMS description = describe(function, shape, parameters);
+  check(api().cuGraphExecKernelNodeSetParams(executable_, nodes_.at(node), &description),
+        "update a graph");
 }
 
 void Graph::launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) {
-  auto& kernel = static_cast<Function&>(function);
-  const CUDA_KERNEL_NODE_PARAMS node{
-      kernel.prepare(shape), shape.grid[0],      shape.grid[1],
-      shape.grid[2],         shape.block[0],     shape.block[1],
-      shape.block[2],        shape.shared_bytes, kernel.point_into(parameters)};
+  const CUDA_KERNEL_NODE_PARAMS node = describe(function, shape, parameters);
   add(api().cuGraphAddKernelNode, &node);
   const LaunchConfig launch(shape);
   for (const CUlaunchAttribute& attribute :

@@ -17,6 +17,8 @@ class Graph : public DriverGraph {
   void add_node(std::span<const std::uint32_t> dependencies,
                 const std::function<void()>& give) override;
   void finish() override;
+  void update(std::uint32_t node, DriverFunction& function, const ipc::LaunchShape& shape,
+              Bytes parameters) override;
 
   void launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) override;
   void copy(Address to, Address from, std::uint64_t size) override;

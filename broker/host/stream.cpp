@@ -73,6 +73,14 @@ struct Graph : TaskMaker<DriverGraph> {
     give();
   }
   void finish() override {}
+  /// Only for a graph of kernels alone, which has a task for each node.
+  void update(std::uint32_t node, DriverFunction& function, const ipc::LaunchShape& shape,
+              Bytes parameters) override {
+    tasks = std::make_shared<std::vector<std::function<void()>>>(*tasks);  // The old may be queued.
+    launch(function, shape, parameters);
+    tasks->at(node) = std::move(tasks->back());
+    tasks->pop_back();
+  }
 
   std::shared_ptr<std::vector<std::function<void()>>> tasks =
       std::make_shared<std::vector<std::function<void()>>>();

@@ -35,6 +35,7 @@ void Dispatcher::execute(Bytes bytes) {
                  queues_, collectives_);
   };
   if constexpr (ipc::Call<Command>) {
+    context_.scheduler.release();  // The call may wait for running kernels, and they for these.
     try {
       send<typename Command::Reply>(*context_.mailbox, serve());
     } catch (...) {

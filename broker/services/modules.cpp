@@ -102,6 +102,7 @@ WithTail<ipc::FunctionAttributes> ModuleService::serve(const ipc::FunctionGet& c
 
 ipc::FunctionAttributes ModuleService::serve(const ipc::FunctionSet& command) {
   DriverFunction& code = *function(command.function).code;
+  code.version = DriverFunction::new_version();
   code.set(command.attribute, command.value);
   return code.attributes;
 }

@@ -72,6 +72,8 @@ std::string format_metrics(const ipc::BrokerId& id, const ipc::Answer& answer,
   page.single("device_size_bytes", "The GPU's memory.", answer.device_memory_bytes);
   page.single("device_bytes", "Device memory held for clients.", roll.census.device_bytes);
   page.single("launches_total", "Kernels and graphs of all clients.", roll.census.launches);
+  page.single("replayed_launches_total", "Those that were gathered into graphs.",
+              roll.census.replayed_launches);
   page.family("refused_calls_total", "Calls that the drop-in does not support.");
   for (const ipc::Census::Refusal& refusal : roll.census.refusals) {
     if (!refusal.call.empty()) page.sample(refusal.count, label("call", refusal.call.get()));

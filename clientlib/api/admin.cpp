@@ -105,6 +105,7 @@ void add_answer(BrokerStatus& broker, const ipc::Answer& answer, const ipc::Roll
   broker.device_bytes = roll.census.device_bytes;
   broker.contexts_spared = roll.census.contexts_spared;
   broker.launches = roll.census.launches;
+  broker.replayed_launches = roll.census.replayed_launches;
   for (const ipc::Census::Refusal& refusal : roll.census.refusals) {
     if (!refusal.call.empty()) broker.refused_calls[printable(refusal.call.get())] += refusal.count;
   }

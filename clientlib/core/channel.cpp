@@ -3,6 +3,18 @@
 #include <pthread.h>
 
 namespace ctxbroker::core {
+namespace {
+
+/// A broker that is short of cores dozes between commands, and is woken for a batch of these.
+constexpr unsigned kMaxUnhurried = 24;
+
+bool can_wait(ipc::Opcode opcode) {
+  using enum ipc::Opcode;
+  return opcode == kLaunch || opcode == kCopy || opcode == kFill || opcode == kEventRecord ||
+         opcode == kEventWait || opcode == kEventDestroy;
+}
+
+}  // namespace
 
 std::atomic<unsigned> Channel::forks = 0;
 
@@ -46,6 +58,8 @@ void Channel::push_record(ipc::Opcode opcode, Bytes head, Bytes tail) {
   }
   if (!ring_.has_room(size)) wait([&] { return ring_.has_room(size); });
   ring_.push(static_cast<std::uint32_t>(opcode), head, tail);
+  if (can_wait(opcode) && ++unhurried_ < kMaxUnhurried) return control_.broker_bell.nudge();
+  unhurried_ = 0;
   control_.broker_bell.ring();
 }
 

@@ -127,6 +127,7 @@ class Channel {
 
   std::mutex ring_mutex_;
   ipc::RingWriter ring_{control_.ring};
+  unsigned unhurried_ = 0;
   std::recursive_mutex call_mutex_;
   std::uint64_t calls_ = 0;
 };

@@ -75,8 +75,11 @@ void DeviceMemory::forget(Address address) {
 
 bool DeviceMemory::contains(Address address, std::uint64_t size) {
   channel_.check();
-  const std::lock_guard lock(mutex_);
-  return ipc::covers(regions_, address, size);
+  const auto covered = [&] {
+    const std::lock_guard lock(mutex_);
+    return ipc::covers(regions_, address, size);
+  };
+  return covered() || (on_unknown_address(address) && covered());
 }
 
 ipc::Placement DeviceMemory::find(Address address) {

@@ -44,6 +44,9 @@ class DeviceMemory {
   /// Whether the address is in a range that is set aside for the device.
   [[nodiscard]] bool is_reserved(Address address);
 
+  /// Gets an address that contains() does not know. Returns true if it may have added it.
+  std::function<bool(Address)> on_unknown_address;
+
  private:
   struct Region {
     std::uint64_t size;

@@ -80,6 +80,7 @@ void Function::check(const ipc::LaunchShape& shape) const {
 
 void Function::launch(Stream& stream, const ipc::LaunchShape& shape, Bytes packed) const {
   stream.session().check_owns(session, "the kernel");
+  session.deferred.touch_all_in(packed);
   stream.submit(ipc::Launch{id, shape}, packed);
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "clientlib/core/channel.hpp"
+#include "clientlib/core/deferred.hpp"
 #include "clientlib/core/memory.hpp"
 #include "clientlib/core/pinned.hpp"
 #include "clientlib/core/progress.hpp"
@@ -34,6 +35,7 @@ class Session {
   Channel channel;
   Progress progress{channel};
   DeviceMemory memory{channel, progress};
+  DeferredMemory deferred{channel, memory, [this] { return new_id(); }};
   PinnedPool pinned{channel};
 
  private:

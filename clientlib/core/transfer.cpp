@@ -105,6 +105,7 @@ void upload(Stream& stream, Address to, Bytes from) {
   session.check_memory(to, from.size(), "the target");
   check_host_memory(session, from);
   if (from.size() <= ipc::kMaxInlineBytes && !session.pinned.contains(to, 1)) {
+    session.deferred.touch_all_in(from);
     stream.submit(ipc::Write{to}, from);
     return;
   }

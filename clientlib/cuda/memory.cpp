@@ -1,6 +1,7 @@
 // The driver's calls for plain, pinned and interprocess memory.
 #include <bit>
 
+#include "clientlib/cuda/cublas_pool.hpp"
 #include "clientlib/cuda/pool.hpp"
 #include "clientlib/cuda/regions.hpp"
 #include "clientlib/cuda/signature.hpp"
@@ -15,6 +16,10 @@ using Kind = Region::Kind;
 Address allocate_in(Context& context, std::uint64_t size) {
   check_capture_mode();
   context.note_use();
+  if (const std::shared_ptr<void> pool = defer_cublas_pool(context.session(), size)) {
+    regions().add({address_of(pool.get()), size, Kind::kDevice, &context, pool});
+    return address_of(pool.get());
+  }
   const std::shared_ptr<core::Allocation> memory = allocate_device(context.session(), size);
   regions().add({memory->address, size, Kind::kDevice, &context, memory});
   return memory->address;

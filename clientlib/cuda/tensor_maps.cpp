@@ -36,6 +36,7 @@ CUresult encode(CUtensorMap* map, const Encode& description) {
   constexpr std::size_t kRemembered = 4096;
   const Context& context = current();
   require(map != nullptr && address_of(map) % 64 == 0, "a tensor map must be aligned to 64 bytes");
+  context.session()->deferred.touch(description.address);
   auto& known = per_thread<std::map<std::pair<CUdevice, Encode>, ipc::TensorMap>>();
   auto found = known.find({context.device, description});
   if (found == known.end()) {

@@ -4,7 +4,7 @@ ctxbroker_embed_kernels(api_harness test_kernels.cu HOST)
 
 ctxbroker_test(api_test
   SOURCES collective_test.cpp communicator_test.cpp cuda_ipc_test.cpp memory_test.cpp
-          module_test.cpp reference.cpp session_test.cpp sharing_test.cpp stream_test.cpp
+          module_test.cpp reference.cpp replay_test.cpp session_test.cpp sharing_test.cpp stream_test.cpp
   LIBRARIES api_harness ctxbroker_cuda_headers)
 
 # The same kernels as a bare cubin, for the first architecture of the build.

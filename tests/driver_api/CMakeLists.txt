@@ -10,10 +10,11 @@ target_link_libraries(driver_trace PRIVATE driver_test_kernels ${CMAKE_DL_LIBS})
 set_source_files_properties(trace/edges.cpp trace/sequence.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 ctxbroker_test(driver_api_test
-  SOURCES client.cpp context_test.cpp devices_test.cpp differential_test.cpp
+  SOURCES client.cpp context_test.cpp cublas_pool_test.cpp devices_test.cpp differential_test.cpp
           graph_test.cpp limit_test.cpp memory_test.cpp module_test.cpp process_test.cpp
   LIBRARIES test_support ctxbroker::cuda driver_test_kernels Threads::Threads)
 add_dependencies(driver_api_test driver_trace)
+target_link_options(driver_api_test PRIVATE -Wl,--export-dynamic-symbol=cublasCreate_v2)
 
 # nvcc compiles this one, as it has <<<>>>. Its object is not instrumented, hence no sanitizers.
 find_library(cudart cudart PATHS ${CTXBROKER_CUDA_ROOT} PATH_SUFFIXES lib64 lib NO_DEFAULT_PATH NO_CACHE)

@@ -50,7 +50,13 @@ int main() {
   const float zero = 0;
   CHECK(cudaMemcpyToSymbolAsync(step, &one, sizeof one, 0, cudaMemcpyHostToDevice, native));
   cublasHandle_t blas = nullptr;
+  const std::size_t without_cublas = session.memory().session;
+  const auto report_pool = [&] {
+    const bool backed = session.memory().session >= without_cublas + (4 << 20);
+    std::printf("cuBLAS's pool has %s\n", backed ? "memory" : "no memory");
+  };
   CHECK(cublasCreate(&blas));
+  report_pool();
   CHECK(cublasSetStream(blas, native));
 
   stream.fill(left, 1.0F);
@@ -75,6 +81,16 @@ int main() {
   add_step_slowly<<<kSide, kSide, 0, side>>>(right);
   session.synchronize();
   report("side stream", stream.download<float>(right_span));
+
+  // These keep partial results in the pool: a reduction, and a product that is split along k.
+  float sum = 0;
+  stream.fill(left, 1.0F);
+  CHECK(cublasSasum(blas, kCount, left.data<float>(), 1, &sum));
+  CHECK(cublasSgemm(blas, CUBLAS_OP_T, CUBLAS_OP_N, 4, 4, kCount / 4, &one, left.data<float>(),
+                    kCount / 4, left.data<float>(), kCount / 4, &zero, product.data<float>(), 4));
+  std::printf("sum: %.0f\n", sum);
+  report("thin product", stream.download<float>(product.span().subspan(0, 16 * sizeof(float))));
+  report_pool();
 
   cudaPointerAttributes attributes{};
   CHECK(cudaPointerGetAttributes(&attributes, left.data()));

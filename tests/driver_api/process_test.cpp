@@ -230,9 +230,11 @@ TEST_P(DropIn, MixesTheTypedApiWithTheRuntimeAndCublas) {
       built("lib/ctxbroker").string() + (inherited != nullptr ? ":" + std::string(inherited) : "");
   const Outcome outcome = run({program}, {"LD_LIBRARY_PATH=" + path});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_EQ(outcome.out,
-            "product: all 1536\npinned: all 1537\nside stream: all 1538\n"
-            "a buffer is device memory\n");
+  EXPECT_EQ(
+      outcome.out,
+      "cuBLAS's pool has no memory\nproduct: all 1536\npinned: all 1537\nside stream: all 1538\n"
+      "sum: 65536\nthin product: all 16384\ncuBLAS's pool has memory\n"
+      "a buffer is device memory\n");
 }
 
 }  // namespace

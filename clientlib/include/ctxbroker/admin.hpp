@@ -68,6 +68,7 @@ struct BrokerStatus {
   /// The attached processes, less one for the broker's own context.
   std::uint64_t contexts_spared = 0;
   std::uint64_t launches = 0;
+  std::uint64_t replayed_launches = 0;  ///< Those of them that it gathered into graphs.
   std::map<std::string, std::uint64_t> refused_calls;  ///< By name.
   std::vector<ClientStatus> clients;
 };

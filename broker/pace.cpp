@@ -1,0 +1,52 @@
+#include "broker/pace.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+
+namespace ctxbroker::broker {
+namespace {
+
+using namespace std::chrono_literals;
+using ipc::Clock;
+using Urgency = Scheduler::Urgency;
+
+/// A session counts as busy for this long after its last news.
+constexpr Clock::duration kBusy = 2ms;
+constexpr Clock::duration kSpinForCommands = 200us;
+/// The longest that a command waits for a dozing thread, if nothing hurries it.
+constexpr Clock::duration kDoze = 300us;
+
+}  // namespace
+
+void Pace::count_cores() {
+  cpu_set_t set;
+  cores_ = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+}
+
+Clock::duration Pace::nap_after(Clock::duration waited, Urgency urgency) {
+  if (urgency == Urgency::kNow) return std::clamp<Clock::duration>(waited / 16, 20us, 1ms);
+  if (urgency == Urgency::kNever) return ipc::kForever;
+  return std::clamp<Clock::duration>(waited / 4, 200us, 20ms);
+}
+
+Pace::Plan Pace::choose(Clock::duration waited, Urgency urgency) {
+  set_busy(waited < kBusy);
+  const int busy = busy_sessions_.load(std::memory_order_relaxed);
+  if (const bool spare = 2 * busy <= cores_; spare != spare_cores_) {
+    spare_cores_ = spare;
+    mailbox_.control().may_spin.store(spare ? 1 : 0, std::memory_order_relaxed);
+  }
+  const Clock::duration nap = nap_after(waited, urgency);
+  if (!busy_) return {Way::kSleep, nap};
+  if (urgency == Urgency::kNow) {
+    // Without spare cores the client sleeps while it waits, so this thread can have its core.
+    if (busy > cores_) return {Way::kSleep, nap};
+    return {spare_cores_ && waited <= 20us ? Way::kPoll : Way::kYield};
+  }
+  if (!spare_cores_) return {Way::kDoze, std::min(nap, kDoze)};
+  if (waited < kSpinForCommands) return {Way::kSpin, kSpinForCommands};
+  return {Way::kSleep, std::min(nap, kBusy)};
+}
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,24 @@
+// One context takes about 470,000 launches a second, however many threads issue them, and a graph
+// counts as one. So a busy broker gathers each stream's launches into short runs, and replays the
+// runs that repeat as graphs. The same kernels run in the same order with the same parameters.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "broker/driver.hpp"
+
+namespace ctxbroker::broker {
+
+struct ReplayPolicy {
+  /// Whether to gather the launches that come now. Gathering delays them.
+  std::function<bool()> worthwhile;
+  /// Told how many launches each graph stood for.
+  std::function<void(std::size_t)> on_replay;
+};
+
+/// A stream that may keep launches back: see DriverStream::release().
+[[nodiscard]] std::unique_ptr<DriverStream> with_replay(std::unique_ptr<DriverStream> stream,
+                                                        Driver& driver, ReplayPolicy policy);
+
+}  // namespace ctxbroker::broker

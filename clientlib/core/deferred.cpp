@@ -1,0 +1,77 @@
+#include "clientlib/core/deferred.hpp"
+
+#include <bit>
+
+namespace ctxbroker::core {
+
+DeferredMemory::DeferredMemory(Channel& channel, DeviceMemory& memory,
+                               std::function<ipc::Id()> new_id)
+    : channel_(channel), memory_(memory), new_id_(std::move(new_id)) {
+  memory_.on_unknown_address = [this](Address address) { return touch(address); };
+}
+
+std::optional<Address> DeferredMemory::reserve(std::uint64_t size) {
+  channel_.check();
+  const std::lock_guard lock(mutex_);
+  auto* const slot = std::ranges::find(slots_, 0, &Slot::size);
+  // Less than a slot, so that an address just past a block's end still names that block.
+  if (size == 0 || size >= kSlotBytes || slot == slots_.end()) return std::nullopt;
+  if (!arena_) {
+    const auto offer = [&](Address address) {
+      channel_.call(ipc::RangeReserve{address, kArenaBytes});
+    };
+    start_ = arena_.emplace(agree_on_addresses(kArenaBytes, offer, kArenaBytes)).address();
+  }
+  *slot = {size};
+  ++unbacked_;
+  return start_ + static_cast<std::uint64_t>(slot - slots_.begin()) * kSlotBytes;
+}
+
+void DeferredMemory::free(Address address) {
+  const std::lock_guard lock(mutex_);
+  Slot& slot = slots_.at((address - start_) / kSlotBytes);
+  if (slot.backed) {
+    memory_.free(address);  // The broker unmaps it later, so the slot is never used again.
+  } else {
+    slot = {};
+    --unbacked_;
+  }
+}
+
+bool DeferredMemory::touch(Address address) {
+  const Address start = start_.load();
+  if (start == 0 || address - start >= kArenaBytes) return false;
+  const std::lock_guard lock(mutex_);
+  Slot& slot = slots_[(address - start) / kSlotBytes];
+  if (slot.size == 0 || slot.backed) return slot.backed;
+
+  const ipc::Placement block{address - address % kSlotBytes, slot.size};
+  const ipc::Id pages = new_id_();
+  const std::uint64_t size = ipc::round_up(slot.size, ipc::kPageBytes);
+  memory_.with_room(size, [&] { channel_.call(ipc::PagesCreate{pages, size}); });
+  try {
+    channel_.call(ipc::PagesMap{pages, block.address});
+  } catch (const Failure&) {
+    channel_.post(ipc::PagesRelease{pages});
+    throw;
+  }
+  channel_.post(ipc::PagesRelease{pages});
+  memory_.place([&] { return block; });
+  slot.backed = true;
+  --unbacked_;
+  return true;
+}
+
+void DeferredMemory::scan(Bytes bytes) {
+  static_assert(std::endian::native == std::endian::little);
+  const auto upper = static_cast<std::uint32_t>(start_.load() >> 32);
+  for (std::size_t at = 0; at + sizeof(Address) <= bytes.size(); at += sizeof upper) {
+    Address word = 0;
+    std::memcpy(&word, &bytes[at], sizeof word);
+    if (word >> 32 == upper) [[unlikely]] {
+      touch(word);
+    }
+  }
+}
+
+}  // namespace ctxbroker::core
