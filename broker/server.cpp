@@ -49,6 +49,8 @@ void Server::run() {
   supervisor_.send(
       {.kind = Memo::Kind::kReady, .value = device.memory_bytes, .text = device.name.get()});
   loop_.run();
+  log(Severity::kInfo, "served ", past_launches_, " launches, ", shared_.replayed_launches.load(),
+      " of them in replayed graphs");
 }
 
 void Server::obey(Memo memo) {

@@ -1,7 +1,33 @@
 #include "clientlib/core/transfer.hpp"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace ctxbroker::core {
 namespace {
+
+/// A download of this size will not stay in the CPU's caches anyway.
+constexpr std::size_t kUncachedBytes = 8 << 20;
+
+/// As memcpy, but it does not read the target into the cache first. memcpy does that too, but only
+/// for pieces much larger than a chunk.
+void copy_past_cache(std::span<std::byte> to, const std::byte* from) {
+  std::size_t done = 0;
+#ifdef __SSE2__
+  done = std::min(to.size(), -address_of(to.data()) % 64);
+  std::memcpy(to.data(), from, done);
+  for (; done + 64 <= to.size(); done += 64) {
+    __builtin_prefetch(from + done + 1024);
+    for (std::size_t at = done; at < done + 64; at += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(&to[at]),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+    }
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to.data() + done, from + done, to.size() - done);
+}
 
 /// Carries pageable memory through pinned chunks, so that the CPU copies one while the GPU copies
 /// another.
@@ -132,7 +158,11 @@ void download(Stream& stream, std::span<std::byte> to, Address from) {
             return stream.submit(ipc::Copy{staged, from + offset, size});
           },
           [&](Address staged, std::uint64_t offset, std::uint64_t size) {
-            std::memcpy(&to[offset], pointer_to(staged), size);
+            if (to.size() < kUncachedBytes) {
+              std::memcpy(&to[offset], pointer_to(staged), size);
+            } else {
+              copy_past_cache(to.subspan(offset, size), pointer_to(staged));
+            }
           });
 }
 
