@@ -8,7 +8,8 @@ void Mailbox::wake() noexcept {
 }
 
 void Mailbox::publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) {
-  control_.streams[slot].stalled.store(stalled);
+  // Released by the next store, so that the client cannot take the line away between the two.
+  control_.streams[slot].stalled.store(stalled, std::memory_order_relaxed);
   control_.streams[slot].completed.store(completed);
   control_.client_bell.ring();
 }

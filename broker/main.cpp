@@ -30,10 +30,9 @@ int main(int argc, char** argv) try {
   app.add_option("--metrics-port", options.metrics_port,
                  "Serve Prometheus metrics on this port of 127.0.0.1")
       ->check(CLI::Range(1, 65535));
-  app.add_option("--replay-from", options.replay_from,
-                 "Replay repeated launches as graphs while this many clients are busy (0: never)")
-      ->check(CLI::Range(0, 4096))
-      ->envname("CTXBROKER_REPLAY_FROM")
+  app.add_option("--replay", options.replay, "When to replay repeated launches as CUDA graphs")
+      ->check(CLI::IsMember({"auto", "always", "never"}))
+      ->envname("CTXBROKER_REPLAY")
       ->capture_default_str();
   app.add_flag("--worker", options.worker)->group("");
   app.add_flag("--detach", options.detach,

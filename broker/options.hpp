@@ -5,6 +5,9 @@
 
 namespace ctxbroker::broker {
 
+/// When launches are gathered for replay.hpp.
+enum class Replay { kAuto, kAlways, kNever };
+
 /// The command line of ctxbrokerd.
 struct Options {
   std::string gpu = "0";
@@ -13,7 +16,7 @@ struct Options {
   double idle_seconds = 0;
   double orphan_seconds = 60;
   int metrics_port = 0;
-  int replay_from = 4;
+  std::string replay = "auto";
   bool detach = false;
   bool worker = false;
 };

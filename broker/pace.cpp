@@ -13,7 +13,6 @@ using Urgency = Scheduler::Urgency;
 
 /// A session counts as busy for this long after its last news.
 constexpr Clock::duration kBusy = 2ms;
-constexpr Clock::duration kSpinForCommands = 200us;
 /// The longest that a command waits for a dozing thread, if nothing hurries it.
 constexpr Clock::duration kDoze = 300us;
 
@@ -45,8 +44,7 @@ Pace::Plan Pace::choose(Clock::duration waited, Urgency urgency) {
     return {spare_cores_ && waited <= 20us ? Way::kPoll : Way::kYield};
   }
   if (!spare_cores_) return {Way::kDoze, std::min(nap, kDoze)};
-  if (waited < kSpinForCommands) return {Way::kSpin, kSpinForCommands};
-  return {Way::kSleep, std::min(nap, kBusy)};
+  return {Way::kSpin, std::min<Clock::duration>(nap, 200us)};
 }
 
 }  // namespace ctxbroker::broker

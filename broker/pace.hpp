@@ -19,6 +19,13 @@ class Pace {
 
   /// Call when a command has come.
   void note_command() { set_busy(true); }
+  /// Call when the commands come faster than the thread can serve them.
+  void note_backlog() { behind_until_ = ipc::Clock::now() + std::chrono::milliseconds(500); }
+  /// Whether the thread's time is scarce: it has been behind lately, or cores are short.
+  [[nodiscard]] bool pressed() const {
+    return 2 * busy_sessions_.load(std::memory_order_relaxed) > std::max(cores_, 2) ||
+           ipc::Clock::now() < behind_until_;
+  }
   /// The set of cores that the process may use can change.
   void count_cores();
 
@@ -62,6 +69,7 @@ class Pace {
   std::atomic<int>& busy_sessions_;
   ipc::Bell& bell_;
   Mailbox& mailbox_;
+  ipc::Clock::time_point behind_until_;
   int cores_ = 1;
   bool busy_ = false;
   bool spare_cores_ = false;

@@ -19,7 +19,7 @@ constexpr std::uint64_t kCutOneIn = 6;
 
 constexpr int kSightingsBeforeGraph = 3;
 constexpr std::size_t kMaxVariants = 32;
-constexpr std::size_t kMaxRuns = 512;
+constexpr std::size_t kMaxRuns = 256;
 
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   hash = (hash ^ value) * 0x9e3779b97f4a7c15;
@@ -117,11 +117,11 @@ class ReplayingStream : public DriverStream {
     const std::uint64_t own = mix(mix(function.version, shape.grid[0]), shape.grid[1]);
     const bool cut = mix(std::exchange(previous_, own), own) % kCutOneIn == 0;
     hash_ = mix(hash_, own);
-    if (functions_.size() >= (cut ? kShortRun : kLongestRun)) end_run(true);
+    if (++since_cut_ >= (cut ? kShortRun : kLongestRun)) after_run();
   }
 
   [[nodiscard]] bool holds_work() const override { return !functions_.empty(); }
-  // Where a pause falls is chance, so such a run is not worth learning.
+  // Where a pause falls is chance, so neither part of its run is worth learning.
   void release(Clock::time_point held_before) override {
     if (began_ <= held_before) end_run(false);
   }
@@ -140,7 +140,7 @@ class ReplayingStream : public DriverStream {
 
  private:
   DriverStream& after_run() {
-    end_run(true);
+    end_run(std::exchange(since_cut_, 0) == functions_.size());
     return *stream_;
   }
 
@@ -215,6 +215,7 @@ class ReplayingStream : public DriverStream {
 
   Run run_;
   std::vector<DriverFunction*> functions_;  // One for each of its launches.
+  std::size_t since_cut_ = 0;               // More than those, after a release.
   std::uint64_t hash_ = 0;
   std::uint64_t previous_ = 0;
   Clock::time_point began_;

@@ -1,6 +1,7 @@
-// One context takes about 470,000 launches a second, however many threads issue them, and a graph
-// counts as one. So a busy broker gathers each stream's launches into short runs, and replays the
-// runs that repeat as graphs. The same kernels run in the same order with the same parameters.
+// A launch costs the broker about 5 µs, and its threads contend for the one context. A graph costs
+// no more than one launch. So a broker that is pressed gathers each stream's launches into short
+// runs, and replays the runs that repeat as graphs. The same kernels run in the same order with the
+// same parameters.
 #pragma once
 
 #include <functional>

@@ -41,7 +41,8 @@ Server::Server(ipc::Socket supervisor, Driver& driver, const Options& options,
             for (const auto& [number, client] : clients_) client.tenant->mailbox()->fail(reason);
             _exit(1);
           }) {
-  shared_.replay_from = options.replay_from;
+  if (options.replay != "auto")
+    shared_.replay = options.replay == "always" ? Replay::kAlways : Replay::kNever;
 }
 
 void Server::run() {

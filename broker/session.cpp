@@ -16,7 +16,9 @@ using ipc::Clock;
 using Urgency = Scheduler::Urgency;
 
 /// How long a stream may keep launches back for replay.
-constexpr Clock::duration kLongestHold = 600us;
+constexpr Clock::duration kLongestHold = 1ms;
+/// A thread that serves this many commands and never finds its ring empty is behind.
+constexpr unsigned kBacklog = 48;
 /// How often it looks at work that nobody waits for, which is how such work's faults are found.
 constexpr Clock::duration kSurveyInterval = 100ms;
 
@@ -64,8 +66,7 @@ void Session::run() {
 
 std::unique_ptr<DriverStream> Session::create_stream(int priority) {
   const auto worthwhile = [this] {
-    return shared_.replay_from > 0 &&
-           shared_.busy_sessions.load(std::memory_order_relaxed) >= shared_.replay_from;
+    return shared_.replay == Replay::kAuto ? pace_.pressed() : shared_.replay == Replay::kAlways;
   };
   const auto count = [this](std::size_t launches) { shared_.replayed_launches += launches; };
   return with_replay(shared_.driver.create_stream(tenant_.stream_priority(priority)),
@@ -86,7 +87,7 @@ FailureRef Session::note_failure() {
 }
 
 void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
-  for (unsigned served = 0;;) {
+  for (unsigned served = 0, in_a_row = 0;;) {
     const State state = state_.load();  // Before the ring, so that a last command is not missed.
     if (state == State::kStopped) return;
     const std::optional<ipc::Record> record = ring_.pop();
@@ -94,12 +95,14 @@ void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
     if (mailbox_->take_wake()) scheduler.resume();
     if (!record) {
       if (state == State::kClosed) return;
+      in_a_row = 0;
       idle(scheduler);
       continue;
     }
     if (ring_.release()) mailbox_->control().client_bell.ring();
     pace_.note_command();
     dispatcher.execute(*record);
+    if (++in_a_row % kBacklog == 0) pace_.note_backlog();
     if (++served % 16 != 0) continue;
     if (scheduler.holds_work()) scheduler.release(Clock::now() - kLongestHold);
     if (served % 256 == 0 || scheduler.urgency() == Urgency::kNow) scheduler.poll();

@@ -11,6 +11,7 @@
 #include "broker/janitor.hpp"
 #include "broker/links/network.hpp"
 #include "broker/memory/block.hpp"
+#include "broker/options.hpp"
 #include "broker/refusals.hpp"
 #include "broker/registry.hpp"
 #include "broker/tensor_queue.hpp"
@@ -41,7 +42,7 @@ struct Shared {
 
   std::atomic<std::size_t> sessions = 0;
   std::atomic<int> busy_sessions = 0;  ///< See Pace.
-  int replay_from = 0;  ///< How many of those it takes to gather launches for replay. 0: never.
+  Replay replay = Replay::kAuto;
   std::atomic<std::uint64_t> replayed_launches = 0;
 };
 

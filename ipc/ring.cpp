@@ -38,6 +38,10 @@ void RingWriter::push(std::uint32_t opcode, Bytes head, Bytes tail) {
   next_ += footprint(header.size);
   // Paired with pop(): a reader that sees the count sees the record. seq_cst, for the Bell.
   ring_.written.store(next_);
+  // The reader had these lines last. Fetched now, they are ours by the next push.
+  for (std::uint64_t ahead = 64; ahead <= 384; ahead += 64) {
+    __builtin_prefetch(&ring_.bytes[(next_ + ahead) % kRingBytes], 1);
+  }
 }
 
 std::optional<Record> RingReader::pop() {

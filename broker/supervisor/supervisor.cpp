@@ -36,7 +36,7 @@ Supervisor::Supervisor(Loop& loop, const ipc::Folder& folder, const ipc::BrokerI
       options_(options),
       worker_arguments_{"--backend=" + options.backend, "--gpu=" + id.gpu(), "--name=" + id.name(),
                         ipc::text("--orphan-timeout=", options.orphan_seconds),
-                        ipc::text("--replay-from=", options.replay_from)},
+                        "--replay=" + options.replay},
       on_ready_(std::move(on_ready)),
       facts_{.greeting = ipc::own_greeting(getpid()), .max_sessions = sessions_that_fit()},
       reception_(loop, folder, id,

@@ -64,13 +64,19 @@ bool DeferredMemory::touch(Address address) {
 
 void DeferredMemory::scan(Bytes bytes) {
   static_assert(std::endian::native == std::endian::little);
-  const auto upper = static_cast<std::uint32_t>(start_.load() >> 32);
-  for (std::size_t at = 0; at + sizeof(Address) <= bytes.size(); at += sizeof upper) {
+  constexpr std::size_t kHalf = sizeof(Address) / 2;
+  const Address start = start_.load();
+  // memchr is fast, and the arena's fifth byte is random.
+  const auto marker = static_cast<unsigned char>(start >> 32);
+  while (bytes.size() >= sizeof(Address)) {
+    const void* const found =
+        std::memchr(&bytes[kHalf], marker, bytes.size() - sizeof(Address) + 1);
+    if (found == nullptr) return;
+    bytes = {static_cast<const std::byte*>(found) - kHalf, bytes.data() + bytes.size()};
     Address word = 0;
-    std::memcpy(&word, &bytes[at], sizeof word);
-    if (word >> 32 == upper) [[unlikely]] {
-      touch(word);
-    }
+    std::memcpy(&word, bytes.data(), sizeof word);
+    if (word - start < kArenaBytes) touch(word);
+    bytes = bytes.subspan(1);
   }
 }
 

@@ -119,7 +119,7 @@ T& per_thread() {
     });
     return made;
   }();
-  if (pthread_getspecific(key) == nullptr) pthread_setspecific(key, new T);
+  if (pthread_getspecific(key) == nullptr) pthread_setspecific(key, new T());
   return *static_cast<T*>(pthread_getspecific(key));
 }
 

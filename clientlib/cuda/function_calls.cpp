@@ -11,7 +11,7 @@ std::shared_ptr<Kernel> kernel_of(CUkernel handle) {
   return kernel;
 }
 
-CUresult give_attribute(int* value, CUfunction_attribute attribute, const FunctionRef& function) {
+CUresult give_attribute(int* value, CUfunction_attribute attribute, Function* function) {
   require(attribute < +ipc::kFunctionAttributes, "functions have no such attribute");
   return give(value, function->code().attribute(attribute));
 }
@@ -153,7 +153,7 @@ CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int* grid, int* block, CUfunc
                                                    std::size_t shared_bytes, int limit,
                                                    unsigned flags) {
   constexpr int kWarp = 32;
-  const FunctionRef function = function_of(handle);
+  Function* const function = function_of(handle);
   require(grid != nullptr && block != nullptr && limit >= 0, "a null pointer or a negative limit");
   const int most = function->code().attribute(ipc::kMaxBlockThreads);
   limit = limit == 0 ? most : std::min(limit, most);

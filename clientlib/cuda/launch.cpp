@@ -71,14 +71,14 @@ void pack(const core::Function& function, void** arguments, void** extra,
 CUresult launch(CUfunction handle, const ipc::LaunchShape& shape, CUstream stream_handle,
                 void** arguments, void** extra) {
   const StreamRef stream = stream_of(stream_handle);
-  const FunctionRef function = function_of(handle, &stream->context);
+  Function* const function = function_of(handle, &stream->context);
   require(&function->context == &stream->context.home(),
           "the function and the stream are of different contexts", CUDA_ERROR_INVALID_HANDLE);
   core::Function& code = function->code();
   if (stream->capturing()) {
     try {
       check_attributes(code, shape);
-      capture_work(*stream, kernel_work(function, shape, arguments, extra));
+      capture_work(*stream, kernel_work(function->shared_from_this(), shape, arguments, extra));
     } catch (const Failure& failure) {
       spoil_capture(*stream, result_for(failure.code()));
     }

@@ -1,6 +1,30 @@
 #include "clientlib/cuda/module.hpp"
 
 namespace ctxbroker::cuda {
+namespace {
+
+/// Grows after a handle of a function or a kernel has become invalid.
+std::atomic<std::uint64_t> unloads = 1;
+
+}  // namespace
+
+Function* function_of(const void* handle, Context* context) {
+  struct Answer {
+    const void* handle;
+    std::uint64_t context_id, unloads;
+    Function* function;
+  };
+  const Context* const asker = context != nullptr ? context : current_slot();
+  const std::uint64_t context_id = asker != nullptr ? asker->id() : 0;
+  const std::uint64_t now = unloads.load(std::memory_order_acquire);
+  Answer& known =
+      per_thread<std::array<Answer, 256>>()[address_of(handle) * 0x9e3779b97f4a7c15 >> 56];
+  if (known.handle != handle || known.context_id != context_id || known.unloads != now) {
+    known = {handle, context_id, context_id != 0 ? now : 0,
+             handles<Callable>().find(handle)->function_in(context).get()};
+  }
+  return known.function;
+}
 
 Function::Function(std::string symbol, Module& owner)
     : Callable(std::move(symbol)),
@@ -27,6 +51,7 @@ core::Function& Function::code() {
 
 Module::~Module() {
   for (const auto& [name, function] : functions_) handles<Callable>().forget(function->handle());
+  ++unloads;
 }
 
 FunctionRef Module::function(const std::string& name, bool known_to_exist) {
@@ -78,6 +103,7 @@ Library::Library(std::vector<Bytes> images, std::vector<ipc::JitOption> options,
 Library::~Library() {
   for (const auto& [name, kernel] : kernels_) handles<Callable>().forget(kernel);
   for (const auto& [context, module] : modules_) handles<Module>().forget(module.lock().get());
+  ++unloads;
 }
 
 std::shared_ptr<Module> Library::module_in(Context& context) {

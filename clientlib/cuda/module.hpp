@@ -29,9 +29,9 @@ class Callable {
   const std::string name;
 };
 
-[[nodiscard]] inline FunctionRef function_of(const void* handle, Context* context = nullptr) {
-  return handles<Callable>().find(handle)->function_in(context);
-}
+/// Callable::function_in() for a handle. Each thread remembers its answers, as cuDNN asks hundreds
+/// of times in a step. The result is valid until its module is unloaded.
+[[nodiscard]] Function* function_of(const void* handle, Context* context = nullptr);
 
 class Function : public Callable, public std::enable_shared_from_this<Function> {
  public:

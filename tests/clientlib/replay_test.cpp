@@ -13,9 +13,9 @@ class Replay : public EveryDriver {
   void SetUp() override {
     EveryDriver::SetUp();
     use_own_sockets();
-    setenv("CTXBROKER_REPLAY_FROM", "1", 1);
+    setenv("CTXBROKER_REPLAY", "always", 1);
   }
-  void TearDown() override { unsetenv("CTXBROKER_REPLAY_FROM"); }
+  void TearDown() override { unsetenv("CTXBROKER_REPLAY"); }
 };
 CTXBROKER_ON_EVERY_DRIVER(Replay);
 

@@ -21,7 +21,7 @@ KernelWork work_for(const Parameters* pointer) {
     if (handle == nullptr) handle = given.kern;
     if (given.func == nullptr && given.ctx != nullptr) context = &current(given.ctx);
   }
-  return kernel_work(function_of(handle, context),
+  return kernel_work(function_of(handle, context)->shared_from_this(),
                      {{given.gridDimX, given.gridDimY, given.gridDimZ},
                       {given.blockDimX, given.blockDimY, given.blockDimZ},
                       given.sharedMemBytes},
