@@ -175,7 +175,7 @@ class Driver {
   /// Whether no stream has unfinished work.
   [[nodiscard]] virtual bool idle() const = 0;
 
-  /// After a fault: has the kernels' last words, such as a failed assertion, printed.
+  /// Has what kernels have printed so far written out. Waits for no work.
   virtual void flush_output() noexcept = 0;
 
   /// Throws kAddressTaken.

@@ -1,6 +1,8 @@
 #include "broker/pace.hpp"
 
 #include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 
@@ -17,6 +19,24 @@ constexpr Clock::duration kBusy = 2ms;
 constexpr Clock::duration kDoze = 300us;
 
 }  // namespace
+
+void Pace::make_thread_prompt() {
+  prctl(PR_SET_TIMERSLACK, 1000);  // The default would add 50 µs to each nap.
+  // From Linux 6.12 on, a thread with a short time slice gets a busy core as soon as it wakes.
+  struct {  // The kernel's sched_attr.
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+      attributes.policy != SCHED_OTHER) {
+    return;
+  }
+  attributes.runtime = 100'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
 
 void Pace::count_cores() {
   cpu_set_t set;

@@ -17,6 +17,9 @@ class Pace {
   Pace(const Pace&) = delete;
   ~Pace() { set_busy(false); }
 
+  /// Asks the kernel to wake the calling thread on time.
+  static void make_thread_prompt();
+
   /// Call when a command has come.
   void note_command() { set_busy(true); }
   /// Call when the commands come faster than the thread can serve them.

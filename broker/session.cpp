@@ -1,7 +1,5 @@
 #include "broker/session.hpp"
 
-#include <sys/prctl.h>
-
 #include <algorithm>
 
 #include "broker/log.hpp"
@@ -46,7 +44,7 @@ void Session::change_state(State state) {
 }
 
 void Session::run() {
-  prctl(PR_SET_TIMERSLACK, 1000);  // The default would add 50 µs to each nap.
+  Pace::make_thread_prompt();
   shared_.driver.bind_thread();
   pace_.count_cores();
   {
@@ -60,6 +58,7 @@ void Session::run() {
       failure = note_failure();
     }
     wind_down(dispatcher, scheduler, failure);
+    shared_.driver.flush_output();
   }
   on_end_(nullptr);
 }
@@ -111,6 +110,7 @@ void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
 
 void Session::idle(Scheduler& scheduler) {
   const auto ready = [&] { return !ring_.empty() || mailbox_->woken() || state_ != State::kOpen; };
+  bool unsurveyed = true;
   for (Clock::time_point start = Clock::now(); !ready();) {
     const bool moved = scheduler.poll();
     const Clock::time_point now = Clock::now();
@@ -119,10 +119,12 @@ void Session::idle(Scheduler& scheduler) {
     if (now - surveyed_ >= kSurveyInterval) {
       surveyed_ = now;
       scheduler.survey();
+      shared_.driver.flush_output();
+      unsurveyed = scheduler.running();
       pace_.count_cores();
     }
     const Clock::duration longest = scheduler.holds_work() ? kLongestHold / 2
-                                    : scheduler.running()  ? kSurveyInterval
+                                    : unsurveyed           ? kSurveyInterval
                                                            : ipc::kForever;
     pace_.wait(ready, now - start, scheduler.urgency(), longest);
   }

@@ -12,7 +12,6 @@
   ROW(cuCtxGetLimit) \
   ROW(cuCtxSetCurrent) \
   ROW(cuCtxSetLimit) \
-  ROW(cuCtxSynchronize) \
   ROW(cuDeviceGetAttribute) \
   ROW(cuDeviceGetCount) \
   ROW(cuDeviceGetName) \
@@ -23,6 +22,7 @@
   ROW(cuEventElapsedTime) \
   ROW(cuEventQuery) \
   ROW(cuEventRecord) \
+  ROW(cuEventSynchronize) \
   ROW(cuFuncGetAttribute) \
   ROW(cuFuncGetName) \
   ROW(cuFuncGetParamInfo) \

@@ -98,6 +98,7 @@ class CudaDriver : public Driver {
         streams_(static_cast<unsigned>(device_.multiprocessors)) {
     check(api().cuCtxGetStreamPriorityRange(nullptr, &device_.greatest_priority),
           "read the stream priorities");
+    check(api().cuEventCreate(&never_recorded_, CU_EVENT_DISABLE_TIMING), "create an event");
   }
 
   void bind_thread() override { api().cuCtxSetCurrent(context_); }
@@ -111,9 +112,11 @@ class CudaDriver : public Driver {
     return memory;
   }
 
+  // The driver empties its buffer for printf only when it synchronizes, which the broker never
+  // does.
   void flush_output() noexcept override {
-    api().cuCtxSynchronize();
-    std::fflush(nullptr);
+    api().cuEventSynchronize(never_recorded_);
+    std::fflush(stdout);
   }
 
   Lease reserve(Address address, std::uint64_t size) override {
@@ -194,6 +197,7 @@ class CudaDriver : public Driver {
   ipc::Device device_;
   CUcontext context_;
   Streams streams_;
+  CUevent never_recorded_ = nullptr;
   std::mutex limits_mutex_;
 };
 

@@ -32,8 +32,15 @@ Kernel Module::kernel(std::string_view name) const {
 
 DeviceSpan Module::global(std::string_view name) const {
   return guarded([&] {
-    const ipc::Placement variable = live(module_, "Module")->global(name);
-    return DeviceSpan{core::pointer_to(variable.address), variable.size};
+    const auto& module = live(module_, "Module");
+    try {
+      const ipc::Placement variable = module->global(name);
+      return DeviceSpan{core::pointer_to(variable.address), variable.size};
+    } catch (const Failure& failure) {
+      // What NVIDIA's driver says of a kernel's name.
+      if (failure.code() != Code::kInvalidValue) throw;
+      throw Failure(Code::kNotFound, "the module has no variable '", ipc::printable(name), "'");
+    }
   });
 }
 

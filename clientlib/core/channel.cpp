@@ -6,7 +6,7 @@ namespace ctxbroker::core {
 namespace {
 
 /// A broker that is short of cores dozes between commands, and is woken for a batch of these.
-constexpr unsigned kMaxUnhurried = 24;
+constexpr unsigned kMaxUnhurried = 20;
 
 bool can_wait(ipc::Opcode opcode) {
   using enum ipc::Opcode;

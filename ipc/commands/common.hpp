@@ -18,8 +18,9 @@ struct Done {};
 
 /// For each kind of object that a session holds.
 inline constexpr std::size_t kMaxObjects = 1 << 20;
-/// A client waits before it has more unfinished commands on one stream.
-inline constexpr std::uint64_t kStreamWindow = 1024;
+/// A client waits before it has more unfinished commands on one stream. A real stream takes about
+/// a thousand, and then blocks the session's thread, which serves the client's other streams too.
+inline constexpr std::uint64_t kStreamWindow = 768;
 /// The most data that travels in one record.
 inline constexpr std::size_t kMaxInlineBytes = 64 << 10;
 

@@ -93,6 +93,21 @@ TEST_P(Replay, NeverRunsTheCodeOfAnUnloadedModule) {
   EXPECT_EQ(status_of(session).restarts, 0U);
 }
 
+TEST_P(Replay, WaitsForNoOtherStream) {
+  const Client client(options());
+  const Tensor value = client.filled(1, 0);
+  Stream blocked(client.session);
+  Roadblock roadblock(client, blocked, Roadblock::Kind::kKernel);
+  std::uint32_t expected = 0;
+  for (int i = 0; i < 600; ++i) {
+    client.triple_and_add(client.stream, value, 1);
+    expected = expected * 3 + 1;
+  }
+  EXPECT_TRUE(holds(client.stream, value, expected));
+  roadblock.lift();
+  EXPECT_GT(status_of(client.session).replayed_launches, 0U);
+}
+
 TEST_P(Replay, SendsOnALaunchThatNoCommandFollows) {
   const Client client(options());
   const PinnedBuffer flags(client.session, 3 * sizeof(std::uint32_t));

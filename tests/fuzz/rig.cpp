@@ -62,6 +62,9 @@ struct Graph : Trimmed<DriverGraph> {
     inner->add_node(dependencies, give);
   }
   void finish() override { inner->finish(); }
+  // Only replay updates a graph, and the rig has none.
+  void update(std::uint32_t /*node*/, DriverFunction& /*function*/,
+              const ipc::LaunchShape& /*shape*/, Bytes /*parameters*/) override {}
 };
 
 struct TameStream : Trimmed<DriverStream> {

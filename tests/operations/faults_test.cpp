@@ -116,11 +116,19 @@ TEST_P(Failures, AnIllegalAddressNamesItsClientAndKernel) {
 
 TEST_P(Failures, ADeviceAssertIsQuoted) {
   const std::string words = fault("a device assert", [](const Client& culprit) {
-    culprit.stream.launch(culprit.module.kernel("insist"), {4, 256}, 7U);
+    culprit.stream.launch(culprit.module.kernel("insist"), {}, 7U);
   });
   EXPECT_THAT(words,
               AllOf(HasSubstr("in kernel insist of " + pid_text(getpid())),
                     HasSubstr("test_kernels.cu"), HasSubstr("answer == 42"), Not(HasSubstr("\n"))));
+}
+
+TEST_P(Failures, WhatAKernelPrintsReachesTheLogWithNoFault) {
+  const Process daemon = start_daemon();
+  const Client client(options());
+  client.stream.launch(client.module.kernel("chatter"), {}, 1U);
+  client.stream.synchronize();
+  EXPECT_TRUE(eventually([&] { return daemon.err().find("\\x1b[2J000") != std::string::npos; }));
 }
 
 TEST_P(Failures, NoKernelIsBlamedThatMayBeInnocent) {

@@ -10,7 +10,8 @@ bool driver_loaded() {
   std::ifstream maps("/proc/self/maps");
   if (!maps) throw std::runtime_error("cannot read /proc/self/maps; mount /proc");
   for (std::string line; std::getline(maps, line);) {
-    if (line.find("/libcuda.so") != std::string::npos) return true;
+    const bool drop_in = line.find("/lib/ctxbroker/libcuda.so") != std::string::npos;
+    if (!drop_in && line.find("/libcuda.so") != std::string::npos) return true;
   }
   return false;
 }

@@ -70,7 +70,7 @@ concept HostRange = std::ranges::contiguous_range<R> && std::ranges::sized_range
 /// An ordered queue of work. Move-only. Streams, the default one too, run independently of each
 /// other. Destroying one does not wait, and its work still runs.
 ///
-/// Calls check their arguments, queue the work and return. They block only when about a thousand
+/// Calls check their arguments, queue the work and return. They block only when 768
 /// commands of this stream are unfinished, or where the comment says so.
 class CTXBROKER_API Stream {
  public:
