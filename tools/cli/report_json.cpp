@@ -41,6 +41,7 @@ Json describe(const BrokerStatus& broker) {
   object["contexts_spared"] = known_if(ready, broker.contexts_spared);
   object["device_bytes"] = known_if(ready, broker.device_bytes);
   object["launches"] = known_if(ready, broker.launches);
+  object["replayed_launches"] = known_if(ready, broker.replayed_launches);
   object["refused_calls"] = known_if(ready, refused);
   return object;
 }
