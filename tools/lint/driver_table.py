@@ -26,7 +26,8 @@ def table() -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    example = "Example: python3 tools/lint/driver_table.py --write"
+    parser = argparse.ArgumentParser(description=__doc__, epilog=example)
     parser.add_argument("--write", action="store_true", help="rewrite the page")
     page = PAGE.read_text()
     wanted = page[: page.index(MARKER)] + MARKER + table()

@@ -123,7 +123,8 @@ def interface(build: Path) -> set[str]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    example = "Example: python3 tools/lint/interface.py build"
+    parser = argparse.ArgumentParser(description=__doc__, epilog=example)
     parser.add_argument("build", type=Path, help="the build folder")
     parser.add_argument("--extend", action="store_true", help="add what is new to the snapshot")
     arguments = parser.parse_args()

@@ -3,6 +3,7 @@
 Run it from the root of the checkout, with the files to check as arguments.
 """
 
+import argparse
 import os
 import re
 import sys
@@ -51,7 +52,10 @@ def violations(file: Path) -> Iterator[str]:
 
 
 def main() -> int:
-    found = [violation for name in sys.argv[1:] for violation in violations(Path(name))]
+    example = "Example: python3 tools/lint/layers.py ipc/*.cpp"
+    parser = argparse.ArgumentParser(description=__doc__, epilog=example)
+    parser.add_argument("files", type=Path, nargs="+")
+    found = [violation for file in parser.parse_args().files for violation in violations(file)]
     for violation in found:
         print(violation)
     return 1 if found else 0

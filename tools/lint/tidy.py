@@ -121,7 +121,8 @@ def forget_old_passes() -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    example = "Example: python3 tools/lint/tidy.py build ipc/ring.cpp"
+    parser = argparse.ArgumentParser(description=__doc__, epilog=example)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("build", type=Path, help="the folder that holds compile_commands.json")
     parser.add_argument("files", type=Path, nargs="+")
