@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# Tests and their helper programs packaging sit beside bin/ and lib/, and find both from their own path.
+# Tests and their helper programs sit beside bin/ and lib/, and find both from their own path.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
 
 # ctxbroker_test(<name> SOURCES <file>... LIBRARIES <target>...)
