@@ -7,6 +7,7 @@
 namespace ctxbroker::broker {
 namespace {
 
+static_assert(static_cast<int>(kernels::Element::kFloat8E5M2) == 11);
 static_assert(ipc::kMaxRanks == kernels::kMaxRanks);
 static_assert(ipc::kScaledSum == static_cast<std::uint8_t>(kernels::Fold::kScaledSum));
 

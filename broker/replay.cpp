@@ -18,6 +18,7 @@ constexpr std::size_t kLongestRun = 32;
 constexpr std::uint64_t kCutOneIn = 6;
 
 constexpr int kSightingsBeforeGraph = 3;
+constexpr int kSightingsAfterFailure = 1000;
 constexpr std::size_t kMaxVariants = 32;
 constexpr std::size_t kMaxRuns = 256;
 
@@ -185,7 +186,7 @@ class ReplayingStream : public DriverStream {
       if (ipc::is_device_fault(failure.code())) throw;
       // The GPU may be full. If the launches are to blame, they will fail by themselves.
       known.graph.reset();
-      known.sightings = -1000;
+      known.sightings = -kSightingsAfterFailure;
     }
     known.run.parameters = run_.parameters;
     return known.graph.get();

@@ -143,15 +143,17 @@ void Server::detach(Client& client) {
 void Server::watch_orphan(Client& client, std::uint64_t progress, ipc::Clock::time_point since) {
   const auto look = [=, this, &client] {
     const Tenant& tenant = *client.tenant;
+    // In a call, its work may have ended unseen. Or the call waits for its own runaway kernel.
+    const std::chrono::milliseconds limit = orphan_timeout_ * (tenant.calling() ? 10 : 1);
     // Work that is parked for live peers takes nothing from them, however long it waits.
     if (!tenant.running() || tenant.progress() != progress) {
       watch_orphan(client, tenant.progress(), ipc::Clock::now());
-    } else if (ipc::Clock::now() - since < orphan_timeout_) {
+    } else if (ipc::Clock::now() - since < limit) {
       watch_orphan(client, progress, since);
     } else {
       give_up(Code::kLaunchTimeout,
               ipc::text(tenant.describe_work(), " still ran ",
-                        std::chrono::duration<double>(orphan_timeout_).count(),
+                        std::chrono::duration<double>(limit).count(),
                         " s after its client had gone, and only a restart can end it"));
     }
   };

@@ -17,6 +17,9 @@ using Urgency = Scheduler::Urgency;
 constexpr Clock::duration kLongestHold = 1ms;
 /// A thread that serves this many commands and never finds its ring empty is behind.
 constexpr unsigned kBacklog = 48;
+/// While commands keep coming: how often it looks for what is urgent, and for what is not.
+constexpr unsigned kCommandsPerLook = 16;
+constexpr unsigned kCommandsPerPoll = 256;
 /// How often it looks at work that nobody waits for, which is how such work's faults are found.
 constexpr Clock::duration kSurveyInterval = 100ms;
 
@@ -102,9 +105,9 @@ void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
     pace_.note_command();
     dispatcher.execute(*record);
     if (++in_a_row % kBacklog == 0) pace_.note_backlog();
-    if (++served % 16 != 0) continue;
+    if (++served % kCommandsPerLook != 0) continue;
     if (scheduler.holds_work()) scheduler.release(Clock::now() - kLongestHold);
-    if (served % 256 == 0 || scheduler.urgency() == Urgency::kNow) scheduler.poll();
+    if (served % kCommandsPerPoll == 0 || scheduler.urgency() == Urgency::kNow) scheduler.poll();
   }
 }
 
@@ -132,6 +135,7 @@ void Session::idle(Scheduler& scheduler) {
 
 void Session::wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef failure) {
   pace_.set_busy(false);
+  tenant_.note_call(false);
   dispatcher.part();
   const Clock::time_point start = Clock::now();
   std::weak_ptr<const void> unfinished;
@@ -160,10 +164,3 @@ void Session::wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef
 }
 
 }  // namespace ctxbroker::broker
-
-#ifdef __SANITIZE_THREAD__
-// After a device fault the broker exits with threads that it has not joined, on purpose.
-extern "C" [[gnu::visibility("default")]] const char* __tsan_default_options() {
-  return "report_thread_leaks=0";
-}
-#endif

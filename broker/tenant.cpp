@@ -65,7 +65,7 @@ int Tenant::stream_priority(int wanted) const {
 
 void Tenant::publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) {
   mailbox_->publish(slot, completed, stalled);
-  progress_.store(progress_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  note_progress();
 }
 
 void Tenant::note_streams(bool running, bool parked) {
@@ -114,6 +114,7 @@ std::string Tenant::waiting_for() const {
   }
   if (parked_) return "an event or a host function";
   if (mailbox_->control().sleepers.load() == 0) return "";
+  if (calling_) return "the driver, which may be compiling or waiting for running kernels";
   if (running_) return "the GPU";
   if (queue_wait == QueueWait::kNone) return "the broker";
   return queue_wait == QueueWait::kForRoom ? "room in a tensor queue" : "a tensor from a queue";

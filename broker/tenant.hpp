@@ -48,9 +48,16 @@ class Tenant : public Scheduler::Observer {
   void note_device(std::uint8_t ordinal);
   void note_rank(const std::shared_ptr<Communicator>& communicator, std::uint32_t rank);
 
+  /// Around a call. Compiling or loading code can take long, and no progress is seen meanwhile.
+  void note_call(bool begins) {
+    calling_.store(begins, std::memory_order_relaxed);
+    if (!begins) note_progress();
+  }
+  [[nodiscard]] bool calling() const { return calling_; }
+
   /// Whether it has work on the GPU that is not known to have finished.
   [[nodiscard]] bool running() const { return running_; }
-  /// Grows whenever one of its streams is seen to move on.
+  /// Grows whenever one of its streams is seen to move on, or a call ends.
   [[nodiscard]] std::uint64_t progress() const { return progress_; }
   /// Such as "kernel saxpy of pid 4242 (python)", as far as the running work is known.
   [[nodiscard]] std::string describe_work() const;
@@ -67,6 +74,9 @@ class Tenant : public Scheduler::Observer {
     std::uint32_t number;
   };
 
+  void note_progress() {
+    progress_.store(progress_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
   [[nodiscard]] std::string waiting_for() const;
 
   const std::shared_ptr<Mailbox> mailbox_;
@@ -77,6 +87,7 @@ class Tenant : public Scheduler::Observer {
   const std::shared_ptr<Account> account_;
 
   std::atomic<bool> running_ = false;
+  std::atomic<bool> calling_ = false;
   std::atomic<bool> parked_ = false;
   std::atomic<std::uint64_t> progress_ = 0;
   std::atomic<std::uint64_t> launches_ = 0;

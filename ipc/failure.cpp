@@ -19,7 +19,10 @@ std::size_t printable_length(std::string_view raw) {
   }
   const std::uint32_t least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
   const bool surrogate = point >= 0xd800 && point < 0xe000;
-  return point >= least && point <= 0x10ffff && !surrogate ? length : 0;
+  const bool reorders_text = point == 0x61c || point == 0x200e || point == 0x200f ||
+                             (point >= 0x2028 && point <= 0x202e) ||
+                             (point >= 0x2066 && point <= 0x2069);
+  return point >= least && point <= 0x10ffff && !surrogate && !reorders_text ? length : 0;
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ void Dispatcher::execute(Bytes bytes) {
   };
   if constexpr (ipc::Call<Command>) {
     context_.scheduler.release();  // The call may wait for running kernels, and they for these.
+    context_.tenant.note_call(true);
     try {
       send<typename Command::Reply>(*context_.mailbox, serve());
     } catch (...) {
@@ -43,6 +44,7 @@ void Dispatcher::execute(Bytes bytes) {
       if (ipc::is_device_fault(failure.code()) || failure.code() == Code::kProtocol) throw;
       context_.mailbox->reply(failure.code(), ipc::text_bytes(failure.what()));
     }
+    context_.tenant.note_call(false);
   } else {
     serve();
   }

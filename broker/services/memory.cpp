@@ -56,12 +56,14 @@ DeviceMemory MemoryService::visible_memory() const {
 }
 
 BlockRef MemoryService::adopt(SharedWithCuda memory, Lease charge) {
-  Lease both =
-      std::make_shared<std::pair<Lease, Lease>>(std::move(charge), std::move(memory.lease));
+  // The charge does not wait for the janitor, or freeing would leave a job at its limit for
+  // seconds.
+  Lease both = std::make_shared<std::pair<Lease, Lease>>(
+      std::move(charge), context_.shared.janitor.adopt(std::move(memory.lease)));
   return std::make_shared<Block>(Block{.address = memory.address,
                                        .size = memory.size,
                                        .cuda_handle = memory.handle,
-                                       .lease = context_.shared.janitor.adopt(std::move(both))});
+                                       .lease = std::move(both)});
 }
 
 ipc::Placement MemoryService::add(Address address, const BlockRef& block, Lease lease) {

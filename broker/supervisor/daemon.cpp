@@ -78,7 +78,7 @@ std::string find_gpu(const std::string& name) {
     _exit(0);
   }
   waitpid(child, nullptr, 0);
-  const std::string found(ipc::as_text(ours.receive().value_or(ipc::Message()).bytes));
+  std::string found(ipc::as_text(ours.receive().value_or(ipc::Message()).bytes));
   if (ipc::is_whole_uuid(found)) return found;
   throw Failure(Code::kNoDevice, found.empty() ? "NVIDIA's driver crashed; try nvidia-smi" : found);
 }

@@ -18,6 +18,7 @@ using ipc::Code;
 using ipc::Failure;
 
 constexpr int kMaxFailedStarts = 5;
+constexpr std::chrono::seconds kLongestStart{300};
 
 /// The worker holds two descriptors for each session, and needs some for the driver and for links.
 std::uint64_t sessions_that_fit() {
@@ -53,6 +54,7 @@ void Supervisor::run() {
 }
 
 void Supervisor::welcome(ipc::Socket socket, ipc::Purpose purpose) {
+  std::erase_if(waiting_, [](const ipc::Socket& old) { return old.hung_up(); });
   if (purpose != ipc::Purpose::kSession) return serve_request(std::move(socket));
   if (clients_.size() + waiting_.size() >= facts_.max_sessions) {
     const bool files = facts_.max_sessions < ipc::kMaxSessions;
@@ -146,6 +148,10 @@ void Supervisor::conclude(std::uint64_t inquiry, const Memo& census) {
 void Supervisor::start_worker() {
   worker_.reset();
   worker_failed_ = false;
+  worker_timer_ = loop_.after(kLongestStart, [this] {
+    note_failure(Failure(Code::kBrokerGone, "the broker's worker did not start within ",
+                         kLongestStart.count(), " s; check nvidia-smi"));
+  });
   try {
     worker_ = std::make_unique<WorkerProcess>(
         loop_, worker_arguments_,
@@ -198,6 +204,7 @@ void Supervisor::note_ready(const Memo& memo) {
   facts_.device.set(memo.text);
   facts_.device_memory_bytes = memo.value;
   failed_starts_ = 0;
+  worker_timer_.reset();
   if (on_ready_) std::exchange(on_ready_, nullptr)();
   log(Severity::kInfo, "ready: worker ", worker_->pid(), " serves ", memo.text);
   systemd_.notify("READY=1\nSTATUS=serving " + memo.text);

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "clientlib/core/setting.hpp"
 #include "ipc/handshake.hpp"
 #include "ipc/nvidia_library.hpp"
 
@@ -102,18 +103,16 @@ std::string first_line(const ipc::Fd& output) {
 }  // namespace
 
 std::optional<Failure> start_broker(const ipc::Folder& folder, const ipc::BrokerId& id) {
-  const char* const idle = std::getenv("CTXBROKER_IDLE_EXIT");
   const ipc::Fd output(memfd_create("ctxbrokerd-output", MFD_CLOEXEC));
   if (!output) throw Failure::system("start the broker");
   const std::filesystem::path daemon_beside_library =
       library_folder.parent_path() / "bin/ctxbrokerd";
   const bool beside = access(daemon_beside_library.c_str(), X_OK) == 0;
-  const pid_t child =
-      spawn({beside ? daemon_beside_library.string() : "ctxbrokerd", "--detach",
-             ipc::text("--backend=", ipc::name_of(id.backend())), "--gpu=" + id.gpu(),
-             "--name=" + id.name(),
-             ipc::text("--idle-exit=", idle != nullptr && *idle != '\0' ? idle : "60")},
-            broker_environment(folder), output);
+  const pid_t child = spawn(
+      {beside ? daemon_beside_library.string() : "ctxbrokerd", "--detach",
+       ipc::text("--backend=", ipc::name_of(id.backend())), "--gpu=" + id.gpu(),
+       "--name=" + id.name(), ipc::text("--idle-exit=", setting("CTXBROKER_IDLE_EXIT", "60"))},
+      broker_environment(folder), output);
   // A program that reaps its children itself may take the status. Then the output must tell.
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;

@@ -48,7 +48,8 @@ bool DeferredMemory::touch(Address address) {
   const ipc::Placement block{address - address % kSlotBytes, slot.size};
   const ipc::Id pages = new_id_();
   const std::uint64_t size = ipc::round_up(slot.size, ipc::kPageBytes);
-  memory_.with_room(size, [&] { channel_.call(ipc::PagesCreate{pages, size}); });
+  // It does not wait for freed memory: the caller may be the one that a parked stream waits for.
+  channel_.call(ipc::PagesCreate{pages, size});
   try {
     channel_.call(ipc::PagesMap{pages, block.address});
   } catch (const Failure&) {

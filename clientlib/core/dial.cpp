@@ -2,12 +2,12 @@
 
 #include <sys/syscall.h>
 
-#include <cstdlib>
 #include <thread>
 
 #include "clientlib/core/autostart.hpp"
 #include "clientlib/core/job.hpp"
 #include "clientlib/core/nvidia.hpp"
+#include "clientlib/core/setting.hpp"
 #include "ipc/gpu_name.hpp"
 
 namespace ctxbroker::core {
@@ -16,11 +16,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kPatience = 120s;
-
-std::string setting(const char* variable, const char* fallback) {
-  const char* const value = std::getenv(variable);
-  return value != nullptr && *value != '\0' ? value : fallback;
-}
 
 /// Returns nothing if the broker was just leaving.
 std::optional<Connection> greet(ipc::Socket socket, const ipc::Hello& hello) {

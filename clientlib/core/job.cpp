@@ -3,18 +3,13 @@
 #include <fcntl.h>
 
 #include <charconv>
-#include <cstdlib>
 
 #include "clientlib/core/common.hpp"
+#include "clientlib/core/setting.hpp"
 #include "ipc/fd.hpp"
 
 namespace ctxbroker::core {
 namespace {
-
-std::string_view setting(const char* variable) {
-  const char* const value = std::getenv(variable);
-  return value != nullptr ? value : "";
-}
 
 ipc::Priority read_priority(std::string_view word) {
   if (word.empty() || word == "normal") return ipc::Priority::kNormal;

@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 #include <unwind.h>
 
-#include <cstdlib>
 #include <map>
 
+#include "clientlib/core/setting.hpp"
 #include "clientlib/cuda/context.hpp"
 
 namespace ctxbroker::cuda {
@@ -42,8 +42,7 @@ bool within_cublas_create() {
 }  // namespace
 
 std::shared_ptr<void> defer_cublas_pool(const core::SessionRef& session, std::uint64_t size) {
-  static const char* const setting = std::getenv("CTXBROKER_DEFER_POOLS");
-  static const bool allowed = setting == nullptr || std::string_view(setting) != "0";
+  static const bool allowed = core::setting("CTXBROKER_DEFER_POOLS") != "0";
   if (!allowed || size < kLeastPoolBytes || !within_cublas_create()) return nullptr;
   const std::optional<Address> address = session->deferred.reserve(size);
   if (!address) return nullptr;

@@ -4,12 +4,11 @@
 
 #include <cstdio>
 #include <deque>
-#include <map>
 #include <set>
-#include <utility>
 
 #include "clientlib/cuda/bridge.hpp"
 #include "clientlib/cuda/host_device.hpp"
+#include "clientlib/cuda/refusals.hpp"
 #include "clientlib/devices/layout.hpp"
 #include "ipc/gpu_name.hpp"
 
@@ -114,27 +113,6 @@ CUresult find_gpus() {
   return show(names, selection.brokers);
 }
 
-/// Counts a refusal of `call`, if that is not empty. Tells `session`, if there is one, of all that
-/// no broker has heard of yet.
-void count_refusal(std::string_view call, core::Session* session) {
-  constexpr std::size_t kMaxNameBytes = 120;
-  struct Untold {
-    std::mutex mutex;
-    std::map<std::string, std::uint64_t> counts;
-  };
-  Untold& untold = forever<Untold>();
-  std::unique_lock lock(untold.mutex);
-  if (!call.empty()) ++untold.counts[std::string(call.substr(0, kMaxNameBytes))];
-  if (session == nullptr) return;
-  const auto counts = std::exchange(untold.counts, {});
-  lock.unlock();
-  session->channel.quietly([&] {
-    for (const auto& [name, count] : counts) {
-      session->channel.post(ipc::NoteRefusal{count}, ipc::text_bytes(name));
-    }
-  });
-}
-
 }  // namespace
 
 void say_once(const std::string& line) {
@@ -154,13 +132,11 @@ void say_once(const std::string& line) {
 void report_refusal(std::string_view name) {
   say_once(ipc::text(ipc::printable(name), " is not supported"));
   if (phase == Phase::kForked) return;
-  core::Session* session = nullptr;
-  if (started()) {
-    for (const Gpu& gpu : shown().gpus) {
-      if (session == nullptr) session = gpu.session_if_connected();
-    }
+  count_refusal(name);
+  if (!started()) return;
+  for (const Gpu& gpu : shown().gpus) {
+    if (core::Session* const session = gpu.session_if_connected()) pass_on_refusals(*session);
   }
-  count_refusal(name, session);
 }
 
 void refuse(std::string_view what) {
@@ -189,7 +165,7 @@ const core::SessionRef& Gpu::session() {
     }
     callbacks_ = std::make_shared<core::Callbacks>(session_);
     connected_.store(session_.get(), std::memory_order_release);
-    count_refusal("", session_.get());
+    pass_on_refusals(*session_);
   }
   return session_;
 }

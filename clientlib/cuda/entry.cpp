@@ -2,9 +2,9 @@
 #include <dlfcn.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <map>
 
+#include "clientlib/core/setting.hpp"
 #include "clientlib/cuda/bridge.hpp"
 #include "clientlib/cuda/driver.hpp"
 #include "clientlib/cuda/entry.hpp"
@@ -148,8 +148,7 @@ CUdriverProcAddressQueryResult look_up(std::string_view family, int version, boo
 }  // namespace
 
 CUresult report_failure(const char* call) noexcept try {
-  static const bool debug = std::getenv("CTXBROKER_DEBUG") != nullptr &&
-                            std::string_view(std::getenv("CTXBROKER_DEBUG")) == "1";
+  static const bool debug = core::setting("CTXBROKER_DEBUG") == "1";
   const Failure failure = Failure::current();
   const Code code = failure.code();
   if (debug)

@@ -54,7 +54,7 @@ struct TensorMapEncode {
   Kind kind;
   std::uint32_t rank, type, channels, pixels, interleave, wide_mode, swizzle, promotion, fill;
   TensorMap old;
-  auto operator<=>(const TensorMapEncode&) const = default;
+  auto operator<=>(const TensorMapEncode&) const = default;  // NOLINT(modernize-use-nullptr)
   using Reply = TensorMap;
 };
 

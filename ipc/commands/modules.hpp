@@ -83,7 +83,7 @@ struct LaunchShape {
   std::uint8_t cluster_policy;          ///< A CUclusterSchedulingPolicy.
   std::uint16_t cooperative;
   std::uint16_t programmatic;  ///< May start before the kernel ahead of it has ended.
-  auto operator<=>(const LaunchShape&) const = default;
+  auto operator<=>(const LaunchShape&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 enum class OccupancyKind : std::uint32_t {
   kBlocksPerMultiprocessor,  ///< `argument` has the flags.
@@ -96,7 +96,7 @@ struct Occupancy {
   LaunchShape shape;
   OccupancyKind kind;
   std::uint32_t argument;
-  auto operator<=>(const Occupancy&) const = default;
+  auto operator<=>(const Occupancy&) const = default;  // NOLINT(modernize-use-nullptr)
   using Reply = std::uint64_t;
 };
 

@@ -1,2 +1,2 @@
-ctxbroker_test(broker_test SOURCES scheduler_test.cpp daemon_test.cpp protocol_test.cpp
+ctxbroker_test(broker_test SOURCES scheduler_test.cpp daemon_test.cpp protocol_test.cpp tenant_test.cpp
                LIBRARIES ctxbroker_broker test_support)

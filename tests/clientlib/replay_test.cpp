@@ -93,6 +93,27 @@ TEST_P(Replay, NeverRunsTheCodeOfAnUnloadedModule) {
   EXPECT_EQ(status_of(session).restarts, 0U);
 }
 
+TEST_P(Replay, ComesBeforeEventsCollectivesAndFrees) {
+  const Client client(options());
+  std::vector<Rank> ranks = make_ranks(client.session, 2);
+  const Tensor other = client.filled(100, 0);
+  Event ready(client.session);
+  for (int round = 0; round < 50; ++round) {
+    const Tensor value = filled(client.session, client.stream, 100, 0);
+    for (int i = 0; i < 4; ++i) client.triple_and_add(client.stream, value, 1);
+    client.stream.record(ready);
+    ranks[0].stream.wait(ready);
+    for (int i = 0; i < 4; ++i) client.triple_and_add(ranks[0].stream, value, 0);
+    ranks[0]->reduce(value, Tensor(), ReduceOp::kMax, 1, ranks[0].stream);
+    ranks[1].stream.fill(other, 0U);
+    ranks[1]->reduce(other, other, ReduceOp::kMax, 1, ranks[1].stream);
+    ASSERT_TRUE(holds(ranks[1].stream, other, 40 * 81));
+    const Buffer doomed(client.session, 4 * kMiB);
+    for (int i = 0; i < 4; ++i) client.triple_and_add(client.stream, {doomed.data(), 400}, 0);
+  }
+  client.session.synchronize();
+}
+
 TEST_P(Replay, WaitsForNoOtherStream) {
   const Client client(options());
   const Tensor value = client.filled(1, 0);

@@ -44,6 +44,7 @@ TEST_P(Jobs, MeetTheirLimitOnEveryRoute) {
     EXPECT_EQ(cuMemAllocAsync(&address, kMore, nullptr), CUDA_ERROR_OUT_OF_MEMORY);
     EXPECT_EQ(cuMemCreate(&pages, kMore, &kPhysical, 0), CUDA_ERROR_OUT_OF_MEMORY);
     EXPECT_EQ(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 1024 * kMiB), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_EQ(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 64 << 10), CUDA_ERROR_OUT_OF_MEMORY);
     const Session session(options());
     EXPECT_TRUE(throws(ErrorCode::kOutOfMemory, "--memory",
                        [&] { std::ignore = Buffer::exportable(session, kMore); }));

@@ -20,6 +20,7 @@ TEST(Printable, EscapesWhatATerminalWouldActOn) {
   EXPECT_EQ(printable("a\n\x1b[2J\x7f"), "a\\x0a\\x1b[2J\\x7f");
   EXPECT_EQ(printable("\xc2\x9b"), "\\xc2\\x9b");
   EXPECT_EQ(printable("\xff\xed\xa0\x80\xe7\x8c"), "\\xff\\xed\\xa0\\x80\\xe7\\x8c");
+  EXPECT_EQ(printable("\xe2\x80\xa8"), "\\xe2\\x80\\xa8");
   EXPECT_EQ(printable("abcdef", 3), "abc...");
 }
 

@@ -9,8 +9,8 @@ namespace {
 /// Starts the trainer's second broker in a namespace at the far end of a virtual cable.
 constexpr std::string_view kTwoMachines = R"(
   export NCCL_SOCKET_IFNAME=near CTXBROKER_LINK_TIMEOUT=3
-  unshare --net "$bin/ctxbrokerd" --detach --backend host --name default-2 --idle-exit 60
-  far=$(cat "$CTXBROKER_DIR"/*default-2*.lock)
+  unshare --net "$bin/ctxbrokerd" --detach --backend host --name default-1 --idle-exit 60
+  far=$(cat "$CTXBROKER_DIR"/*default-1*.lock)
   ip link add near type veth peer name far netns "$far"
   ip address add 192.0.2.1/24 dev near
   ip link set near up

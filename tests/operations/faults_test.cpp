@@ -4,6 +4,7 @@
 #include <csignal>
 #include <thread>
 
+#include "test_kernels.hpp"
 #include "tests/operations/support.hpp"
 
 namespace ctxbroker::test {
@@ -222,6 +223,28 @@ TEST_P(HostFailures, ADeadClientThatWaitsForALivePeerCausesNoRestart) {
   rank.all_reduce(value, ReduceOp::kSum, late.stream);
   EXPECT_TRUE(holds(late.stream, value, 3));
   EXPECT_EQ(status_of(late.session).restarts, 0U);
+}
+
+TEST_P(HostFailures, ADeadClientWhoseLoadWaitsForANeighbourCausesNoRestart) {
+  const Process daemon = start_daemon({"--orphan-timeout", "1"});
+  const Client neighbour(options());
+  Peer loader([](const Line& line) {
+    const Client client(options());
+    line.notify();
+    line.await();
+    client.stream.launch(client.dawdle_kernel, {}, 1U);
+    const Module module(client.session, test_kernels());
+  });
+  loader.await();
+  Roadblock roadblock(neighbour, neighbour.stream, Roadblock::Kind::kKernel);
+  loader.notify();
+  EXPECT_TRUE(eventually([&] {
+    return status_of(neighbour.session).clients.at(1).waiting_for.starts_with("the driver");
+  }));
+  loader.kill();
+  std::this_thread::sleep_for(1500ms);
+  roadblock.lift();
+  EXPECT_TRUE(sessions_become(neighbour.session, 1));
 }
 
 TEST_P(HostFailures, ABrokerThatCannotServeIsNeverCalledReady) {

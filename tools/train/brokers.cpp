@@ -55,7 +55,7 @@ std::vector<tools::ProbedBroker> start_brokers(const Job& job) {
       options.gpu = gpus[i];
     } else {
       constexpr std::size_t kRoomForNumber = 28;
-      options.broker = base_name(job).substr(0, kRoomForNumber) + '-' + std::to_string(i + 1);
+      options.broker = base_name(job).substr(0, kRoomForNumber) + '-' + std::to_string(i);
     }
     brokers.push_back(tools::probe_broker(options));
   }
