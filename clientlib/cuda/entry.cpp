@@ -114,7 +114,8 @@ void* refusal_for(const std::string& name) {
     std::array<std::string, kSlots> text;
   };
   static constexpr auto kRefusals = []<std::size_t... kSlot>(std::index_sequence<kSlot...>) {
-    return std::array{+[] { return refused(forever<Names>().text[kSlot].c_str()); }...};
+    return std::array<CUresult (*)(), kSlots>{
+        +[] { return refused(forever<Names>().text[kSlot].c_str()); }...};
   }
   (std::make_index_sequence<kSlots>());
   Names& names = forever<Names>();

@@ -68,6 +68,7 @@ std::shared_ptr<Pool::Block> Pool::allocate(std::uint64_t size, std::uint64_t st
         address = free_.take(taken);
       }
       add_to(CU_MEMPOOL_ATTR_USED_MEM_CURRENT, size);
+      // NOLINTNEXTLINE(modernize-make-shared): a temporary Block would give its memory back.
       return std::shared_ptr<Block>(new Block{shared_from_this(), address.value(), taken, size});
     } catch (const Failure& failure) {
       if (last_try || failure.code() != Code::kOutOfMemory) throw;
