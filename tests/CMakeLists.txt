@@ -9,9 +9,7 @@ function(ctxbroker_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
-  if(NOT CTXBROKER_SANITIZE)
-    target_compile_options(${name} PRIVATE -O0)  # Halves the build time.
-  endif()
+  target_compile_options(${name} PRIVATE -O0)  # Halves the build time.
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                        PROPERTIES TIMEOUT 300)
 endfunction()

@@ -110,7 +110,7 @@ std::vector<pid_t> Sandbox::brokers() const { return brokers_in(sockets_); }
 void EveryDriver::SetUp() {
   if (on_gpu() && !first_gpu()) GTEST_SKIP() << "no GPU";
   setenv("CTXBROKER_BACKEND", std::string(name_of(GetParam())).c_str(), 1);
-  if (!on_gpu()) return;
+  if (!on_gpu()) return void(unsetenv("CUDA_VISIBLE_DEVICES"));
   if (shared_folder.empty()) shared_folder = make_folder();
   use_sockets(shared_folder / "run");
   ASSERT_TRUE(eventually([] { return !has_sessions(); }));

@@ -30,7 +30,7 @@ TEST_P(MemoryBench, AWorkerCostsAtMostFourMiB) {
   const int workers = on_gpu() ? 32 : 2;
   const json report =
       json::parse(output_of({"memory", "--workers", std::to_string(workers), "--json"}));
-  SCOPED_TRACE(report.dump());
+  std::puts(report.dump().c_str());
   EXPECT_EQ(report.at("workers"), workers);
   EXPECT_EQ(report.at("drivers_loaded"), 0);
   EXPECT_EQ(report.at("backing_bytes"), workers * report.at("tensor_bytes").get<int>());
