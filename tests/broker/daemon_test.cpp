@@ -96,8 +96,9 @@ TEST_P(Daemon, ThatAClientStartedLeavesWhenIdle) {
 
 TEST_P(Daemon, IsReplacedAfterItWasKilled) {
   const Session old(options());
-  kill(old.info().broker_pid, SIGKILL);
-  ASSERT_TRUE(eventually([&] { return !alive(old.info().broker_pid); }));
+  const BrokerStatus broker = status_of(old);
+  kill(broker.pid, SIGKILL);
+  ASSERT_TRUE(eventually([&] { return !alive(broker.pid) && !alive(broker.worker_pid); }));
   EXPECT_TRUE(throws(ErrorCode::kBrokerGone, "has died", [&] { std::ignore = old.memory(); }));
   EXPECT_EQ(Session(options()).memory().sessions, 1U);
 }

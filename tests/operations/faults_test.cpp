@@ -98,8 +98,8 @@ class Failures : public OwnBroker {
     const Told told = hear(bystander);
     EXPECT_EQ(told.code, ErrorCode::kBrokerGone);
     expect_in_time(what, start, told, 250);
-    EXPECT_ERROR(kBrokerGone, client.filled(1, 1));
     EXPECT_TRUE(eventually([&] { return !alive(broker.worker_pid); }));
+    EXPECT_ERROR(kBrokerGone, client.filled(1, 1));
     EXPECT_EQ(run({built("bin/ctxbroker"), "run", "--", "true"}).status, 0);
     expect_service(options());
     return told.text();
