@@ -23,6 +23,10 @@ bool is_plain_text(std::string_view text) {
     wchar_t point = 0;
     const std::size_t length = std::mbrtowc(&point, text.data(), text.size(), &state);
     if (length > 4 || point < 0x20 || (point >= 0x7f && point < 0xa0) || point > 0x10ffff) break;
+    const bool moves_text = point == 0x61c || (point >= 0x200e && point <= 0x200f) ||
+                            (point >= 0x2028 && point <= 0x202e) ||
+                            (point >= 0x2066 && point <= 0x2069);
+    if (moves_text) break;
     text.remove_prefix(length);
   }
   uselocale(before);

@@ -185,6 +185,7 @@ std::vector<Blob> seeds() {
       join(choice(Mode::kAnswer), piece(answer), census, Blob(sizeof client, std::byte{0xff})),
       join(choice(Mode::kHttp), "GET /metrics HTTP/1.1\r\nHost: here\r\n\r\n"),
       join(choice(Mode::kText), std::uint16_t{40}, kOdd),
+      join(choice(Mode::kText), std::uint16_t{40}, std::array<std::uint8_t, 3>{0xe2, 0x80, 0xac}),
       join(choice(Mode::kEnvironment), piece("a=8589934592,b=250000000/1000000000"), piece("low"),
            piece(kOdd)),
   };
