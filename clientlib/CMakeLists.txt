@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp api/*.cpp cuda/*.cpp cuda/graph/*.cpp nccl/*.cpp
-     devices/*.cpp)
+     devices/*.cpp loader/refusal_entry.cpp)
 add_library(ctxbroker_client SHARED ${sources})
 add_library(ctxbroker::client ALIAS ctxbroker_client)
 set_target_properties(ctxbroker_client PROPERTIES OUTPUT_NAME ctxbroker SOVERSION 0)
@@ -15,3 +15,4 @@ set_property(TARGET ctxbroker_client APPEND PROPERTY LINK_DEPENDS
 add_dependencies(ctxbroker_client ctxbrokerd)
 
 add_subdirectory(stubs)
+add_subdirectory(loader)

@@ -5,10 +5,11 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <fstream>
+#include <sstream>
 #include <vector>
 
 #include "ipc/failure.hpp"
+#include "ipc/loader_cache.hpp"
 
 namespace ctxbroker::ipc {
 namespace {
@@ -29,11 +30,7 @@ std::vector<std::string> candidates(const char* name = kName) {
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (!folder.empty()) paths.push_back(text(folder, '/', name));
   }
-  // The loader's cache holds whole paths, each ending in a NUL.
-  std::ifstream cache("/etc/ld.so.cache", std::ios::binary);
-  for (std::string entry; std::getline(cache, entry, '\0');) {
-    if (entry.starts_with('/') && entry.ends_with(text('/', name))) paths.push_back(entry);
-  }
+  for (std::string& path : cached_libraries(name)) paths.push_back(std::move(path));
   for (const char* folder :
        {"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"}) {
     paths.push_back(text(folder, '/', name));
@@ -46,15 +43,16 @@ std::vector<std::string> candidates(const char* name = kName) {
 std::string loaded_path() {
   void* const library = dlopen(kName, RTLD_LAZY | RTLD_NOLOAD);
   const link_map* map = nullptr;
-  return library != nullptr && dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) return "";
+  // A generated library has the name, and leaves the calls that we know to the drop-in.
+  Dl_info drop_in{};
+  if (is_generated_library(map->l_name) && dladdr(dlsym(library, "cuInit"), &drop_in) != 0) {
+    return drop_in.dli_fname;
+  }
+  return map->l_name;
 }
 
 }  // namespace
-
-bool is_drop_in_folder(std::string_view folder) {
-  while (folder.ends_with('/')) folder.remove_suffix(1);
-  return folder.ends_with("/ctxbroker") || folder.ends_with("/ctxbroker/devices");
-}
 
 void* open_nvidia_library(const char* name) {
   for (const std::string& path : candidates(name)) {

@@ -14,7 +14,7 @@ function(ctxbroker_test name)
                        PROPERTIES TIMEOUT 300)
 endfunction()
 
-foreach(folder support ipc kernels broker clientlib driver_api links nccl operations tools cli docs programs
-               packaging fuzz)
+foreach(folder support ipc kernels broker clientlib driver_api links nccl loader operations tools cli docs
+               programs packaging fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -12,7 +12,8 @@ class Doctor : public Operator {
   Doctor() {
     fs::create_directory(drop_ins() + "/devices");
     for (const char* name :
-         {"libnccl.so.2", "libctxbroker-devices.so.0", "devices/libnvidia-ml.so.1"}) {
+         {"libnccl.so.2", "libctxbroker-devices.so.0", "libctxbroker-loader.so.0",
+          "libctxbroker-nccl.so.0", "devices/libnvidia-ml.so.1"}) {
       add_drop_in(name);
     }
     unsetenv("CTXBROKER_NCCL");

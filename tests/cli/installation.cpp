@@ -14,7 +14,7 @@ Installation::Installation() {
 
   setenv("CTXBROKER_BACKEND", "host", 1);
   for (const char* name : {"CUDA_VISIBLE_DEVICES", "CTXBROKER_HOST_GPUS", "LD_LIBRARY_PATH",
-                           "LD_PRELOAD", "COLUMNS"}) {
+                           "LD_PRELOAD", "LD_AUDIT", "COLUMNS"}) {
     unsetenv(name);
   }
   // AddressSanitizer refuses to start after any preloaded library.

@@ -39,14 +39,21 @@ Findings error_from(const std::string& message) {
 
 Findings check_installation() {
   const std::filesystem::path drop_ins = installed_drop_ins();
-  for (const char* file : {"libcuda.so.1", "libnccl.so.2", "libctxbroker-devices.so.0",
-                           "devices/libnvidia-ml.so.1", "../../bin/ctxbrokerd"}) {
+  for (const char* file :
+       {"libcuda.so.1", "libnccl.so.2", "libctxbroker-devices.so.0", "libctxbroker-loader.so.0",
+        "libctxbroker-nccl.so.0", "devices/libnvidia-ml.so.1", "../../bin/ctxbrokerd"}) {
     const std::string path = (drop_ins / file).lexically_normal();
     if (access(path.c_str(), R_OK) != 0) {
       return error(path + " is missing", "keep bin/ and lib/ together, or install ctxbroker again");
     }
   }
   check_drop_ins(drop_ins);
+  if (!glibc_supports_auditing()) {
+    return warning(
+        "with this glibc, a program does not load if it needs a call of NCCL, the driver or NVML "
+        "that is newer than ctxbroker",
+        "use a system or a container with glibc 2.35 or later");
+  }
   return ok("release " CTXBROKER_VERSION ", with its drop-ins in " + drop_ins.string());
 }
 

@@ -8,11 +8,11 @@
 #include <cstdlib>
 #include <ctxbroker/session.hpp>
 #include <filesystem>
-#include <fstream>
 #include <memory>
 #include <sstream>
 #include <stdexcept>
 
+#include "clientlib/loader/search.hpp"
 #include "tools/cli/child.hpp"
 #include "tools/common/shared.hpp"
 
@@ -76,10 +76,7 @@ std::vector<std::string> nccl_candidates() {
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (!folder.empty()) paths.push_back(fs::path(folder) / kNccl);
   }
-  std::ifstream cache("/etc/ld.so.cache", std::ios::binary);
-  for (std::string entry; std::getline(cache, entry, '\0');) {
-    if (entry.starts_with('/') && fs::path(entry).filename() == kNccl) paths.push_back(entry);
-  }
+  for (std::string& path : loader::cached_libraries(kNccl)) paths.push_back(std::move(path));
   paths.emplace_back(kNccl);
   return paths;
 }

@@ -1,8 +1,11 @@
 #include "tools/cli/settings.hpp"
 
+#include <gnu/libc-version.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <cstring>
 #include <ctxbroker/error.hpp>
 #include <stdexcept>
 #include <string_view>
@@ -18,6 +21,10 @@ using Entries = std::vector<std::string>;
 
 constexpr std::size_t kLongestName = 32;
 constexpr std::size_t kMostLimits = 8;
+constexpr std::string_view kAuditLibrary = "libctxbroker-loader.so.0";
+constexpr std::string_view kNccl = "libnccl.so.2";
+/// NCCL's stubs under a name that no program asks for.
+constexpr std::string_view kNcclStubs = "libctxbroker-nccl.so.0";
 
 std::string inherited(const char* name, const char* fallback = "") {
   const char* const value = std::getenv(name);
@@ -51,13 +58,18 @@ std::string library_path(const fs::path& drop_ins, bool virtual_devices) {
   return join(entries);
 }
 
+bool uses_audit_library(const fs::path& drop_ins) {
+  return glibc_supports_auditing() && exists(drop_ins / kAuditLibrary);
+}
+
 /// Programs find their own NCCL and CUDA runtime by RPATH, which wins over LD_LIBRARY_PATH.
 /// Nothing if there is no library to add.
 std::optional<std::string> preloads(const fs::path& drop_ins, bool virtual_devices) {
-  std::vector<std::string_view> names{"libnccl.so.2"};
+  std::vector<std::string_view> names{kNccl};
   if (virtual_devices) names.emplace_back("libctxbroker-devices.so.0");
   Entries entries = split(inherited("LD_PRELOAD"), ": ");
   std::erase(entries, "");
+  std::erase(entries, kNcclStubs);
   // A space splits an entry, so there the loader must search. A whole path is better, as it holds
   // for a child that changes LD_LIBRARY_PATH.
   const bool search = drop_ins.native().find(' ') != std::string::npos;
@@ -65,11 +77,25 @@ std::optional<std::string> preloads(const fs::path& drop_ins, bool virtual_devic
   for (const std::string_view name : names) {
     if (!exists(drop_ins / name)) continue;
     std::erase_if(entries, [&](const fs::path& entry) { return entry.filename() == name; });
+    // The loader would answer later requests for a preloaded bare name without the audit library.
+    const std::string_view bare = name == kNccl && uses_audit_library(drop_ins) ? kNcclStubs : name;
     // Last, because a preloaded sanitizer insists on being first.
-    entries.push_back(search ? fs::path(name) : drop_ins / name);
+    entries.push_back(search ? fs::path(bare) : drop_ins / name);
     added = true;
   }
   return added ? std::optional(join(entries)) : std::nullopt;
+}
+
+std::string audit_libraries(const fs::path& drop_ins) {
+  Entries entries = split(inherited("LD_AUDIT"), ":");
+  std::erase_if(entries, [](const fs::path& entry) {
+    return entry.empty() || entry.filename() == kAuditLibrary;
+  });
+  // The loader silently skips a longer entry, but finds the bare name through LD_LIBRARY_PATH.
+  constexpr std::size_t kLongestEntry = 254;
+  const std::string path = drop_ins / kAuditLibrary;
+  entries.emplace_back(path.size() <= kLongestEntry ? path : kAuditLibrary);
+  return join(entries);
 }
 
 /// The real GPUs move to a variable of their own, as CUDA_VISIBLE_DEVICES now counts virtual
@@ -118,6 +144,8 @@ fs::path installed_drop_ins() {
   if (error) throw std::runtime_error("cannot read /proc/self/exe; mount /proc");
   return program.parent_path().parent_path() / "lib/ctxbroker";
 }
+
+bool glibc_supports_auditing() { return strverscmp(gnu_get_libc_version(), "2.35") >= 0; }
 
 void check_drop_ins(const fs::path& folder) {
   if (std::error_code ignored; !exists(folder / "libcuda.so.1", ignored)) {
@@ -174,6 +202,7 @@ Settings settle(const Choices& choices, const fs::path& drop_ins) {
   variables.push_back({"LD_LIBRARY_PATH", library_path(drop_ins, virtual_devices)});
   if (const auto list = preloads(drop_ins, virtual_devices))
     variables.push_back({"LD_PRELOAD", *list});
+  if (uses_audit_library(drop_ins)) variables.push_back({"LD_AUDIT", audit_libraries(drop_ins)});
   variables.push_back({"CTXBROKER_BACKEND", std::string(name_of(settings.backend))});
   variables.push_back({"CTXBROKER_NAME", settings.broker});
   // Absolute, so that a child in another working directory meets the same broker.

@@ -43,6 +43,10 @@ struct Settings {
 /// lib/ctxbroker/, beside the folder of this program.
 [[nodiscard]] std::filesystem::path installed_drop_ins();
 
+/// Whether jobs can have the audit library. Before glibc 2.35, any such library slows every call
+/// between libraries.
+[[nodiscard]] bool glibc_supports_auditing();
+
 /// Throws std::runtime_error if the dynamic loader would find no drop-in in `folder`.
 void check_drop_ins(const std::filesystem::path& folder);
 

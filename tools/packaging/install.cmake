@@ -46,6 +46,8 @@ foreach(name cuda nccl ctxbroker-devices)
   ctxbroker_install_drop_in(${name} lib/ctxbroker ..)
 endforeach()
 ctxbroker_install_drop_in(nvidia-ml lib/ctxbroker/devices ../..)
+ctxbroker_install(ctxbroker_nccl_stubs lib/ctxbroker ..)
+ctxbroker_install(ctxbroker_loader lib/ctxbroker "")
 
 set_target_properties(ctxbroker_client PROPERTIES EXPORT_NAME client)
 target_include_directories(ctxbroker_client INTERFACE $<INSTALL_INTERFACE:include>)
