@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "ipc/handshake.hpp"
@@ -54,6 +55,8 @@ class DriverFunction {
   /// have been queued under an earlier setting.
   virtual void set(std::uint32_t attribute, std::int32_t value) = 0;
   [[nodiscard]] virtual std::uint64_t occupancy(const ipc::Occupancy& question) = 0;
+  /// Throws what a launch of this shape would, but runs nothing.
+  virtual void check_launch(const ipc::LaunchShape& shape) = 0;
 
   ipc::FunctionAttributes attributes{};
   std::vector<ipc::Parameter> parameters;
@@ -99,34 +102,47 @@ class DriverLinker {
   [[nodiscard]] virtual std::vector<std::byte> complete(JitLog& log) = 0;
 };
 
-/// Takes the work that can be part of a graph. None of it is empty.
-class WorkSink {
- public:
-  virtual ~WorkSink() = default;
-  virtual void launch(DriverFunction& function, const ipc::LaunchShape& shape,
-                      Bytes parameters) = 0;
-  virtual void copy(Address to, Address from, std::uint64_t size) = 0;
-  virtual void copy(const ipc::Box& box) = 0;
-  virtual void fill(const ipc::Fill& fill) = 0;
+struct KernelLaunch {
+  DriverFunction* function;
+  ipc::LaunchShape shape;
+  std::vector<std::byte> parameters;
+};
+/// What a graph's node does. A copy or a fill of no bytes is given as std::monostate.
+using NodeWork = std::variant<std::monostate, KernelLaunch, ipc::Box, ipc::Fill, ipc::Conditional>;
+
+/// As in ipc::GraphBuild. All its indices are valid, and no two nodes read one condition.
+struct GraphDescription {
+  struct Node {
+    NodeWork work;
+    std::vector<std::uint32_t> dependencies;
+    std::uint32_t body = 0;
+  };
+  std::vector<Node> nodes;
+  std::vector<ipc::Condition> conditions;
 };
 
 /// Work that is put together once, and launched as one. Used by one thread.
-class DriverGraph : public WorkSink {
+class DriverGraph {
  public:
-  /// Adds the one piece of work that `give` passes to this graph, or an empty node if it passes
-  /// none.
-  virtual void add_node(std::span<const std::uint32_t> dependencies,
-                        const std::function<void()>& give) = 0;
-  virtual void finish() = 0;
-  /// After that: gives a kernel's node other parameters, for the launches that come later.
-  virtual void update(std::uint32_t node, DriverFunction& function, const ipc::LaunchShape& shape,
-                      Bytes parameters) = 0;
+  virtual ~DriverGraph() = default;
+  /// Gives a node other work, for the launches that come later. Neither the old work nor the new
+  /// is a Conditional.
+  virtual void update(std::uint32_t node, NodeWork work) = 0;
 };
 
 /// Runs work in order, asynchronously. Used by one thread. A call blocks only while the hardware
 /// queue is full. Work that is queued still runs after the stream is destroyed.
-class DriverStream : public WorkSink {
+class DriverStream {
  public:
+  virtual ~DriverStream() = default;
+
+  virtual void launch(DriverFunction& function, const ipc::LaunchShape& shape,
+                      Bytes parameters) = 0;
+  // No copy or fill is empty.
+  virtual void copy(Address to, Address from, std::uint64_t size) = 0;
+  virtual void copy(const ipc::Box& box) = 0;
+  virtual void fill(const ipc::Fill& fill) = 0;
+
   [[nodiscard]] virtual EventRef record(bool timing) = 0;
   virtual void wait(const DriverEvent& event) = 0;
   [[nodiscard]] virtual bool idle() const = 0;
@@ -134,7 +150,7 @@ class DriverStream : public WorkSink {
   /// `data` may be reused on return.
   virtual void write(Address to, Bytes data) = 0;
   virtual void run(const kernels::Collective& collective) = 0;
-  virtual void replay(const DriverGraph& graph) = 0;
+  virtual void replay(DriverGraph& graph) = 0;
 
   /// Whether it keeps launches back from the GPU. Any other work or a record sends them on.
   [[nodiscard]] virtual bool holds_work() const { return false; }
@@ -189,7 +205,7 @@ class Driver {
 
   /// Lower priorities run first.
   [[nodiscard]] virtual std::unique_ptr<DriverStream> create_stream(int priority) = 0;
-  [[nodiscard]] virtual std::unique_ptr<DriverGraph> create_graph() = 0;
+  [[nodiscard]] virtual std::unique_ptr<DriverGraph> create_graph(GraphDescription description) = 0;
 
   /// May wait for all running work.
   [[nodiscard]] virtual std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& log) = 0;

@@ -132,7 +132,7 @@ class ReplayingStream : public DriverStream {
   void wait(const DriverEvent& event) override { after_run().wait(event); }
   void write(Address to, Bytes data) override { after_run().write(to, data); }
   void run(const kernels::Collective& collective) override { after_run().run(collective); }
-  void replay(const DriverGraph& graph) override { after_run().replay(graph); }
+  void replay(DriverGraph& graph) override { after_run().replay(graph); }
   void copy(const ipc::Box& box) override { after_run().copy(box); }
   void fill(const ipc::Fill& fill) override { after_run().fill(fill); }
   void copy(Address to, Address from, std::uint64_t size) override {
@@ -148,11 +148,12 @@ class ReplayingStream : public DriverStream {
   void end_run(bool learn) {
     if (!holds_work()) return;
     try {
-      if (const DriverGraph* const graph = learn ? graph_for_run() : nullptr) {
+      if (DriverGraph* const graph = learn ? graph_for_run() : nullptr) {
         stream_->replay(*graph);
         policy_.on_replay(functions_.size());
       } else {
-        for (std::size_t i = 0; i < functions_.size(); ++i) give(i, *stream_);
+        for (std::size_t i = 0; i < functions_.size(); ++i)
+          stream_->launch(*functions_[i], run_.launches[i].shape, run_.parameters_of(i));
       }
     } catch (...) {
       forget_run();
@@ -168,12 +169,13 @@ class ReplayingStream : public DriverStream {
     hash_ = 0;
   }
 
-  void give(std::size_t index, WorkSink& sink) {
-    sink.launch(*functions_[index], run_.launches[index].shape, run_.parameters_of(index));
+  [[nodiscard]] KernelLaunch work_at(std::size_t index) const {
+    const Bytes parameters = run_.parameters_of(index);
+    return {functions_[index], run_.launches[index].shape, {parameters.begin(), parameters.end()}};
   }
 
   /// Null if the run is to be launched kernel by kernel.
-  const DriverGraph* graph_for_run() {
+  DriverGraph* graph_for_run() {
     if (functions_.size() < kShortestGraph) return nullptr;
     Repertoire::Entry& known = repertoire_.closest_to(run_, hash_);
     try {
@@ -193,19 +195,17 @@ class ReplayingStream : public DriverStream {
   }
 
   std::unique_ptr<DriverGraph> build() {
-    std::unique_ptr<DriverGraph> graph = driver_.create_graph();
+    GraphDescription chain;
     for (std::uint32_t i = 0; i < functions_.size(); ++i) {
-      const std::uint32_t before = i - 1;
-      graph->add_node({&before, i > 0 ? 1U : 0U}, [&] { give(i, *graph); });
+      chain.nodes.push_back({work_at(i)});
+      if (i > 0) chain.nodes.back().dependencies = {i - 1};
     }
-    graph->finish();
-    return graph;
+    return driver_.create_graph(std::move(chain));
   }
 
   void update(const Repertoire::Entry& known) {
     for (std::uint32_t i = 0; i < functions_.size(); ++i) {
-      if (!run_.differs_from(known.run, i)) continue;
-      known.graph->update(i, *functions_[i], run_.launches[i].shape, run_.parameters_of(i));
+      if (run_.differs_from(known.run, i)) known.graph->update(i, work_at(i));
     }
   }
 

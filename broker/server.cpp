@@ -107,6 +107,8 @@ ipc::Fd Server::admit(std::uint64_t number, Client& client, ipc::Message hello) 
   // A forked child may keep the socket open after the client has died.
   client.process = std::move(hello.fd);
   if (client.process) client.handles.push_back(loop_.on_readable(client.process.get(), on_death));
+  client.followed = shared_.pending_frees.follow(client.tenant->account(), client.socket.fd(),
+                                                 client.process.get());
 
   const auto on_end = [=, this, name = client.tenant->name()](const FailureRef& fault) {
     loop_.post([=, this] {

@@ -30,6 +30,7 @@ class Server {
     ipc::Fd process;
     bool attached = true;
     std::shared_ptr<Tenant> tenant;
+    Lease followed;  // By PendingFrees.
     std::unique_ptr<Session> session;
     std::vector<Loop::Handle> handles;
   };

@@ -11,6 +11,8 @@
 #include "broker/janitor.hpp"
 #include "broker/links/network.hpp"
 #include "broker/memory/block.hpp"
+#include "broker/memory/packed_addresses.hpp"
+#include "broker/memory/pending_frees.hpp"
 #include "broker/options.hpp"
 #include "broker/refusals.hpp"
 #include "broker/registry.hpp"
@@ -28,6 +30,8 @@ struct Shared {
   links::Network network;
   std::shared_ptr<Account> account = std::make_shared<Account>();
   Registry<std::pair<std::string, std::uint64_t>, Account> limits;  ///< By key and size.
+  PackedAddresses packed_addresses;
+  PendingFrees pending_frees;
   Refusals refusals;
 
   Registry<ipc::Token, const Block> blocks;

@@ -10,15 +10,10 @@
 namespace ctxbroker::ipc {
 namespace {
 
-struct Band {
-  std::uint64_t begin;
-  std::uint64_t end;
-};
-
-// The first lies between AddressSanitizer's shadow and position-independent programs.
-// ThreadSanitizer allows only the second.
-constexpr std::array kBands = {Band{0x1100'0000'0000, 0x5000'0000'0000},
-                               Band{0x10'0000'0000, 0x80'0000'0000}};
+// The first lies between the packed band and position-independent programs. ThreadSanitizer allows
+// only the second.
+constexpr std::array kScatterBands = {AddressBand{kPackedBand.end, 0x5500'0000'0000},
+                                      AddressBand{0x10'0000'0000, 0x80'0000'0000}};
 
 }  // namespace
 
@@ -38,16 +33,20 @@ std::optional<AddressReservation> AddressReservation::at(std::uint64_t address,
   return reservation;
 }
 
-AddressReservation AddressReservation::anywhere(std::uint64_t size, std::uint64_t alignment) {
-  for (const Band& band : kBands) {
-    if (size >= band.end - band.begin) continue;
+std::optional<AddressReservation> AddressReservation::scattered(std::uint64_t size,
+                                                                std::uint64_t alignment) {
+  for (const AddressBand& band : kScatterBands) {
+    if (size >= band.size()) continue;
     for (int attempt = 0; attempt < 16; ++attempt) {
-      const std::uint64_t address = band.begin + random_token()[0] % (band.end - band.begin - size);
-      if (auto reservation = at(address / alignment * alignment, size)) {
-        return std::move(*reservation);
-      }
+      const std::uint64_t address = band.begin + random_token()[0] % (band.size() - size);
+      if (auto reservation = at(address / alignment * alignment, size)) return reservation;
     }
   }
+  return std::nullopt;
+}
+
+AddressReservation AddressReservation::anywhere(std::uint64_t size, std::uint64_t alignment) {
+  if (auto reservation = scattered(size, alignment)) return std::move(*reservation);
   throw Failure(Code::kOutOfMemory, "cannot reserve ", size >> 20,
                 " MiB of addresses; check `ulimit -v`");
 }

@@ -16,6 +16,18 @@ inline constexpr std::uint64_t kRangeStep = 1 << 30;
 /// The largest allocation or range.
 inline constexpr std::uint64_t kMaxRangeBytes = 1ULL << 42;
 
+/// The addresses from `begin` up to `end`.
+struct AddressBand {
+  std::uint64_t begin, end;
+  [[nodiscard]] constexpr std::uint64_t size() const { return end - begin; }
+};
+
+/// Large ranges lie side by side in these 63 TiB, which start above AddressSanitizer's shadow.
+inline constexpr AddressBand kPackedBand{0x1100'0000'0000, 0x5000'0000'0000};
+/// Ranges up to this size lie at random outside that band, so that a stray pointer of one client
+/// is unlikely to meet another's memory.
+inline constexpr std::uint64_t kMaxScatteredBytes = 64ULL << 30;
+
 /// Whether these are whole pages that a process could map.
 [[nodiscard]] bool is_page_range(std::uint64_t address, std::uint64_t size);
 
@@ -27,7 +39,10 @@ class AddressReservation {
                                                             std::uint64_t size);
 
   /// Picks addresses at random, far from the heap and the libraries, so that the same ones are
-  /// most likely free in a broker. Throws kOutOfMemory.
+  /// most likely free in a broker. Returns nothing if it finds none.
+  [[nodiscard]] static std::optional<AddressReservation> scattered(std::uint64_t size,
+                                                                   std::uint64_t alignment);
+  /// As scattered(), but throws kOutOfMemory.
   [[nodiscard]] static AddressReservation anywhere(std::uint64_t size,
                                                    std::uint64_t alignment = kPageBytes);
 

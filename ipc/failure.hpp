@@ -24,8 +24,10 @@ enum class Code : std::int32_t {
   kLaunchOutOfResources = 701,
   kLaunchTimeout = 702,
   kAssert = 710,
+  kCooperativeLaunchTooLarge = 720,
   kNotSupported = 801,
   kCaptureUnsupported = 900,
+  kInvalidClusterSize = 912,
 
   kLimit = 10001,
   kTimeout,

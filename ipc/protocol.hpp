@@ -8,6 +8,7 @@
 
 #include "ipc/commands/collectives.hpp"
 #include "ipc/commands/device.hpp"
+#include "ipc/commands/graphs.hpp"
 #include "ipc/commands/memory.hpp"
 #include "ipc/commands/modules.hpp"
 #include "ipc/commands/queues.hpp"
@@ -22,6 +23,7 @@ namespace ctxbroker::ipc {
   CTXBROKER_MEMORY_COMMANDS(ROW) \
   CTXBROKER_DEVICE_COMMANDS(ROW) \
   CTXBROKER_WORK_COMMANDS(ROW) \
+  CTXBROKER_GRAPHS_COMMANDS(ROW) \
   CTXBROKER_MODULES_COMMANDS(ROW) \
   CTXBROKER_QUEUES_COMMANDS(ROW) \
   CTXBROKER_COLLECTIVES_COMMANDS(ROW)

@@ -34,13 +34,18 @@
   ROW(cuGraphAddKernelNode) \
   ROW(cuGraphAddMemcpyNode) \
   ROW(cuGraphAddMemsetNode) \
+  ROW(cuGraphAddNode) \
+  ROW(cuGraphConditionalHandleCreate) \
   ROW(cuGraphCreate) \
   ROW(cuGraphDestroy) \
   ROW(cuGraphExecDestroy) \
   ROW(cuGraphExecKernelNodeSetParams) \
+  ROW(cuGraphExecMemcpyNodeSetParams) \
+  ROW(cuGraphExecMemsetNodeSetParams) \
   ROW(cuGraphInstantiateWithFlags) \
   ROW(cuGraphKernelNodeSetAttribute) \
   ROW(cuGraphLaunch) \
+  ROW(cuGraphNodeSetEnabled) \
   ROW(cuInit) \
   ROW(cuIpcCloseMemHandle) \
   ROW(cuIpcGetMemHandle) \

@@ -166,7 +166,9 @@ class CudaDriver : public Driver {
     return streams_.create(priority);
   }
 
-  std::unique_ptr<DriverGraph> create_graph() override { return std::make_unique<Graph>(context_); }
+  std::unique_ptr<DriverGraph> create_graph(GraphDescription description) override {
+    return std::make_unique<Graph>(std::move(description), context_);
+  }
 
   std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& log) override {
     return load_module(std::move(source), log);

@@ -1,9 +1,14 @@
 #include "broker/cuda/function.hpp"
 
+#include <cstring>
+
+#include "broker/cuda/graph.hpp"
+
 namespace ctxbroker::broker::cuda {
 
 static_assert(ipc::kMaxDynamicSharedBytes == +CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
-              ipc::kFunctionAttributes <= +CU_FUNC_ATTRIBUTE_MAX);
+              ipc::kLocalBytes == +CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES &&
+              ipc::kRequiredClusterWidth == +CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH);
 
 LaunchConfig::LaunchConfig(const ipc::LaunchShape& shape, CUstream stream)
     : config{shape.grid[0],  shape.grid[1],      shape.grid[2], shape.block[0],    shape.block[1],
@@ -23,6 +28,11 @@ LaunchConfig::LaunchConfig(const ipc::LaunchShape& shape, CUstream stream)
             : CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
   }
   if (shape.cooperative != 0) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
+  for (const auto& [id, mode] :
+       {std::pair<int, int>(ipc::kClusterModeAttribute, shape.cluster_mode),
+        {ipc::kSharedModeAttribute, shape.shared_mode}}) {
+    if (mode != 0) std::memcpy(&add(static_cast<CUlaunchAttributeID>(id)), &mode, sizeof mode);
+  }
   if (shape.programmatic != 0 && stream != nullptr) {
     add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         .programmaticStreamSerializationAllowed = 1;
@@ -46,6 +56,8 @@ void Function::read_attribute(std::uint32_t attribute) {
       &attributes[attribute], static_cast<CUfunction_attribute>(attribute), handle_);
   // Older GPUs lack the later ones, which are about clusters.
   if (attribute <= ipc::kMaxDynamicSharedBytes) check(result, "read a kernel's attribute");
+  if (attribute >= ipc::kFirstAttributeAfterCuda13 && result != CUDA_SUCCESS)
+    attributes[attribute] = ipc::kUnknownAttribute;
 }
 
 void Function::set(std::uint32_t attribute, std::int32_t value) {
@@ -60,6 +72,24 @@ void Function::set(std::uint32_t attribute, std::int32_t value) {
         "set a kernel's attribute");
   read_attribute(attribute);
   if (attribute == ipc::kMaxDynamicSharedBytes) allowed_shared_bytes_ = attributes[attribute];
+}
+
+// A graph's node is checked as a launch is. Only instantiation judges the size of clusters, and
+// makes room for a large stack.
+void Function::check_launch(const ipc::LaunchShape& shape) {
+  constexpr std::int32_t kDefaultStackBytes = 1024;
+  const KernelLaunch launch{this, shape, std::vector<std::byte>(ipc::packed_size(parameters))};
+  const bool large_stack = attributes[ipc::kLocalBytes] > kDefaultStackBytes;
+  const bool clusters = shape.cluster[0] != 0 || attributes[ipc::kRequiredClusterWidth] != 0 ||
+                        attributes[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] != 0;
+  try {
+    NativeGraph graph({.nodes = {{launch}}}, nullptr);
+    if (large_stack || clusters) graph.instantiate();
+  } catch (const Failure& failure) {
+    // On a full GPU, the graph may lack memory that the launch does not need.
+    if (failure.code() == Code::kOutOfMemory && !large_stack) return;
+    throw failure_of(static_cast<CUresult>(failure.code()), "launch the kernel in this shape");
+  }
 }
 
 void Function::allow_shared_bytes(std::int64_t bytes) {

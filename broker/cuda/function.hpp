@@ -10,7 +10,7 @@ struct LaunchConfig {
   explicit LaunchConfig(const ipc::LaunchShape& shape, CUstream stream = nullptr);
   LaunchConfig(const LaunchConfig&) = delete;
 
-  std::array<CUlaunchAttribute, 4> attributes;
+  std::array<CUlaunchAttribute, 6> attributes;
   CUlaunchConfig config;
 };
 
@@ -20,6 +20,7 @@ class Function : public DriverFunction {
 
   void set(std::uint32_t attribute, std::int32_t value) override;
   std::uint64_t occupancy(const ipc::Occupancy& question) override;
+  void check_launch(const ipc::LaunchShape& shape) override;
 
   [[nodiscard]] CUfunction handle() const { return handle_; }
   /// The handle, ready for a launch of this shape.

@@ -7,39 +7,58 @@ namespace ctxbroker::broker::cuda {
 
 [[nodiscard]] CUDA_MEMCPY3D describe(const ipc::Box& box);
 
-/// Built node by node. Capturing a stream instead would be open to what other clients do meanwhile.
-class Graph : public DriverGraph {
+/// A CUgraph, built node by node, and its CUgraphExec. Capturing a stream instead would be open to
+/// what other clients do meanwhile.
+class NativeGraph {
  public:
-  explicit Graph(CUcontext context);
-  Graph(const Graph&) = delete;
-  ~Graph() override;
+  /// `context` is needed only for copies, fills and conditions.
+  NativeGraph(const GraphDescription& description, CUcontext context);
 
-  void add_node(std::span<const std::uint32_t> dependencies,
-                const std::function<void()>& give) override;
-  void finish() override;
-  void update(std::uint32_t node, DriverFunction& function, const ipc::LaunchShape& shape,
-              Bytes parameters) override;
+  void instantiate();
+  /// Changes a node of the instantiated graph. Returns false if the driver cannot do that in place.
+  [[nodiscard]] bool update(std::uint32_t index, const NodeWork& work);
 
-  void launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) override;
-  void copy(Address to, Address from, std::uint64_t size) override;
-  void copy(const ipc::Box& box) override;
-  void fill(const ipc::Fill& fill) override;
-
-  [[nodiscard]] CUgraphExec executable() const { return executable_; }
+  [[nodiscard]] CUgraphExec executable() const { return executable_.get(); }
 
  private:
-  template <class Add, class... Arguments>
-  void add(Add function, Arguments... arguments) {
-    check(
-        function(&nodes_.back(), graph_, dependencies_.data(), dependencies_.size(), arguments...),
-        "add a node to a graph");
-  }
+  struct Destroy {
+    void operator()(CUgraph graph) const { api().cuGraphDestroy(graph); }
+    void operator()(CUgraphExec executable) const { api().cuGraphExecDestroy(executable); }
+  };
+  struct Node {
+    CUgraphNode handle;
+    std::size_t kind;             // The index of the NodeWork that it was made with.
+    ipc::LaunchShape attributes;  // Of a kernel, with no sizes.
+    bool enabled = true;
+  };
+
+  void create_conditions(std::span<const ipc::Condition> conditions);
+  [[nodiscard]] CUgraphNode add(const NodeWork& work, CUgraph body,
+                                std::span<const CUgraphNode> after);
 
   CUcontext context_;
-  CUgraph graph_ = nullptr;
-  CUgraphExec executable_ = nullptr;
-  std::vector<CUgraphNode> nodes_;
-  std::vector<CUgraphNode> dependencies_;  // Of the node being added.
+  std::unique_ptr<CUgraph_st, Destroy> graph_;
+  std::unique_ptr<CUgraphExec_st, Destroy> executable_;
+  std::vector<CUgraph> bodies_;  // The first is graph_, which owns the others.
+  std::vector<Node> nodes_;
+};
+
+/// Updates its real graph in place, and builds it anew when the driver cannot.
+class Graph : public DriverGraph {
+ public:
+  Graph(GraphDescription description, CUcontext context);
+
+  void update(std::uint32_t node, NodeWork work) override;
+  /// With every update so far.
+  [[nodiscard]] CUgraphExec executable();
+
+ private:
+  void build();
+
+  GraphDescription description_;
+  CUcontext context_;
+  std::unique_ptr<NativeGraph> native_;
+  bool outdated_ = false;
 };
 
 }  // namespace ctxbroker::broker::cuda

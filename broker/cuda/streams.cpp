@@ -98,9 +98,8 @@ class Streams::Stream : public DriverStream {
     check(api().cuMemcpy3DAsync(&description, handle_), "copy");
   }
 
-  void replay(const DriverGraph& graph) override {
-    check(api().cuGraphLaunch(static_cast<const Graph&>(graph).executable(), handle_),
-          "launch a graph");
+  void replay(DriverGraph& graph) override {
+    check(api().cuGraphLaunch(static_cast<Graph&>(graph).executable(), handle_), "launch a graph");
   }
 
   void copy(Address to, Address from, std::uint64_t size) override {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "broker/host/graph.hpp"
 #include "broker/host/module.hpp"
 #include "broker/host/stream.hpp"
 #include "ipc/address_space.hpp"
@@ -94,7 +95,9 @@ class HostDriver : public Driver {
     return make_stream(queues_.next());
   }
 
-  std::unique_ptr<DriverGraph> create_graph() override { return make_graph(); }
+  std::unique_ptr<DriverGraph> create_graph(GraphDescription description) override {
+    return std::make_unique<Graph>(std::move(description));
+  }
 
   std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& /*log*/) override {
     return load_module(source, queues_);

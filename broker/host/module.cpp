@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include "broker/host/graph.hpp"
 #include "ipc/image.hpp"
 #include "ipc/segment.hpp"
 
@@ -30,6 +31,8 @@ class Module : public DriverModule {
     if (library_ == nullptr) {
       throw Failure(Code::kInvalidImage, "cannot load the host build: ", ipc::printable(dlerror()));
     }
+    if (const Address hook = find("ctxbroker_set_condition", STT_OBJECT).address; hook != 0)
+      *reinterpret_cast<decltype(&set_condition)*>(hook) = set_condition;
   }
   Module(const Module&) = delete;
   ~Module() override {
@@ -126,6 +129,24 @@ std::uint64_t Function::occupancy(const ipc::Occupancy& question) {
   if (threads > kMaxBlockThreads || question.shape.shared_bytes > most_shared) return 0;
   return std::min<std::uint64_t>({32, 2ULL * kMaxBlockThreads / threads,
                                   kMaxSharedBytes / std::max(question.shape.shared_bytes, 1U)});
+}
+
+void Function::check_launch(const ipc::LaunchShape& shape) {
+  constexpr std::uint32_t kPortableSharedBytes = 48 << 10;
+  constexpr std::uint8_t kRequirePortable = 1;
+  if (shape.shared_mode == kRequirePortable && shape.shared_bytes > kPortableSharedBytes)
+    throw Failure(Code::kInvalidValue, "this much shared memory is not portable");
+  for (std::uint32_t axis = 0; axis < shape.cluster.size(); ++axis) {
+    if (shape.cluster[axis] > 1 || attributes[ipc::kRequiredClusterWidth + axis] > 1)
+      throw Failure(Code::kInvalidClusterSize, "the host driver has no clusters");
+  }
+  if (shape.cooperative == 0) return;
+  const ipc::LaunchShape block{.block = {shape.block[0] * shape.block[1] * shape.block[2], 1, 1},
+                               .shared_bytes = shape.shared_bytes};
+  if (std::uint64_t{shape.grid[0]} * shape.grid[1] * shape.grid[2] >
+      ipc::kHostDevice.multiprocessors * occupancy({.shape = block})) {
+    throw Failure(Code::kCooperativeLaunchTooLarge, "the grid does not fit on the GPU at once");
+  }
 }
 
 std::unique_ptr<DriverModule> load_module(const ModuleSource& source, Queues& queues) {

@@ -16,6 +16,7 @@ class Function : public DriverFunction {
   Function();
   void set(std::uint32_t attribute, std::int32_t value) override;
   std::uint64_t occupancy(const ipc::Occupancy& question) override;
+  void check_launch(const ipc::LaunchShape& shape) override;
 
   Entry entry = nullptr;
 };

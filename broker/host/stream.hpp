@@ -8,7 +8,6 @@
 namespace ctxbroker::broker::host {
 
 [[nodiscard]] std::unique_ptr<DriverStream> make_stream(Queue& queue);
-[[nodiscard]] std::unique_ptr<DriverGraph> make_graph();
 
 /// Runs `task` as the next work of `stream`, which must come from make_stream().
 void enqueue(DriverStream& stream, std::function<void()> task);

@@ -1,5 +1,7 @@
 #include "broker/memory/account.hpp"
 
+#include <algorithm>
+
 namespace ctxbroker::broker {
 
 Lease Account::charge(std::uint64_t size) {
@@ -12,6 +14,15 @@ Lease Account::charge(std::uint64_t size) {
   }
   return make_lease(
       [self = shared_from_this(), size, above = std::move(above)] { self->bytes_ -= size; });
+}
+
+Lease Account::note_retiring(std::uint64_t size) {
+  retiring_bytes_ += size;
+  return make_lease([self = shared_from_this(), size] { self->retiring_bytes_ -= size; });
+}
+
+bool Account::counts_against(const Account* parent) const {
+  return std::ranges::any_of(parents_, [&](const auto& each) { return each.get() == parent; });
 }
 
 const Account* Account::tightest() const {

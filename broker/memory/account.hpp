@@ -20,17 +20,22 @@ class Account : public std::enable_shared_from_this<Account> {
   /// Counts `size` here and in the parents until the lease ends. Throws kOutOfMemory if that would
   /// pass a limit.
   [[nodiscard]] Lease charge(std::uint64_t size);
+  /// Counts `size` as freed, but still in use by queued work, until the lease ends.
+  [[nodiscard]] Lease note_retiring(std::uint64_t size);
 
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::uint64_t retiring_bytes() const { return retiring_bytes_; }
   [[nodiscard]] std::uint64_t limit() const { return limit_; }
   [[nodiscard]] std::uint64_t room() const { return limit_ - bytes_; }
   /// The parent whose limit leaves the least room, or null if none has a limit.
   [[nodiscard]] const Account* tightest() const;
+  [[nodiscard]] bool counts_against(const Account* parent) const;
 
  private:
   std::vector<std::shared_ptr<Account>> parents_;
   std::uint64_t limit_ = kNoLimit;
   std::atomic<std::uint64_t> bytes_ = 0;
+  std::atomic<std::uint64_t> retiring_bytes_ = 0;
 };
 
 }  // namespace ctxbroker::broker

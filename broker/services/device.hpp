@@ -13,7 +13,10 @@ class DeviceService {
 
   void serve(const ipc::BlobWrite& command, Bytes part);
   WithTail<std::uint64_t> serve(const ipc::BlobRead& command);
-  static ipc::Done serve(const ipc::Flush& /*command*/) { return {}; }
+  ipc::Done serve(const ipc::Flush& /*command*/) const {
+    context_.scheduler.poll();
+    return {};
+  }
   std::uint64_t serve(const ipc::LimitRaise& command);
   ipc::TensorMap serve(const ipc::TensorMapEncode& command) const {
     return context_.shared.driver.encode(command);

@@ -31,8 +31,8 @@ template <class Command>
 void Dispatcher::execute(Bytes bytes) {
   const auto command = ipc::take<Command>(bytes);
   const auto serve = [&] {
-    return route(command, bytes, work_, streams_, memory_, virtual_memory_, device_, modules_,
-                 queues_, collectives_);
+    return route(command, bytes, work_, graphs_, streams_, memory_, virtual_memory_, device_,
+                 modules_, queues_, collectives_);
   };
   if constexpr (ipc::Call<Command>) {
     context_.scheduler.release();  // The call may wait for running kernels, and they for these.

@@ -2,6 +2,7 @@
 
 #include "broker/services/collectives.hpp"
 #include "broker/services/device.hpp"
+#include "broker/services/graphs.hpp"
 #include "broker/services/memory.hpp"
 #include "broker/services/modules.hpp"
 #include "broker/services/queues.hpp"
@@ -35,7 +36,8 @@ class Dispatcher {
   VirtualMemoryService virtual_memory_{context_, memory_};
   DeviceService device_{context_};
   ModuleService modules_{context_, memory_, device_};
-  WorkService work_{context_, memory_, modules_, device_};
+  WorkService work_{context_, memory_, modules_};
+  GraphService graphs_{context_, memory_, modules_, device_};
   QueueService queues_{context_, memory_, streams_};
   CollectiveService collectives_{context_, memory_};
 };

@@ -12,6 +12,7 @@ MemoryService::MemoryService(const SessionContext& context)
 
 ipc::Done MemoryService::serve(const ipc::RangeAdd& command) {
   heap_->add_range(command.address, command.size);
+  noted_ranges_.push_back(context_.shared.packed_addresses.note(command.address, command.size));
   return {};
 }
 
@@ -40,7 +41,7 @@ BlockRef MemoryService::allocate(const ipc::Allocate& command) {
                                                    [&] { return block; });
   } catch (const Failure& failure) {
     if (failure.code() != Code::kOutOfMemory) throw;
-    const DeviceMemory memory = visible_memory();
+    const DeviceMemory memory = visible_memory(driver.memory());
     throw Failure(Code::kOutOfMemory, "out of device memory: ", command.size, " bytes asked for, ",
                   memory.free >> 20, " of ", memory.total >> 20, " MiB free",
                   account_->tightest() != nullptr ? " under the job's --memory limit, " : ", ",
@@ -48,8 +49,7 @@ BlockRef MemoryService::allocate(const ipc::Allocate& command) {
   }
 }
 
-DeviceMemory MemoryService::visible_memory() const {
-  const DeviceMemory memory = context_.shared.driver.memory();
+DeviceMemory MemoryService::visible_memory(DeviceMemory memory) const {
   const Account* const job = account_->tightest();
   if (job == nullptr) return memory;
   return {std::min(memory.free, job->room()), context_.tenant.memory_bytes()};
@@ -91,8 +91,12 @@ void MemoryService::serve(const ipc::Free& command) {
     throw Failure(Code::kProtocol, "there is nothing to free at ", ipc::hex(command.address));
   }
   if (--found->second.opens > 0) return;
-  if (found->second.pinned) context_.tenant.pinned_bytes -= found->second.size;
-  context_.scheduler.retire(std::make_shared<std::pair<Lease, Region>>(retiring_, found->second));
+  const Region& region = found->second;
+  if (region.pinned) context_.tenant.pinned_bytes -= region.size;
+  // A pair ends its second first, so the bytes count as retiring until they are back.
+  auto retired = std::make_shared<std::pair<Lease, Region>>(
+      account_->note_retiring(region.pinned ? 0 : region.size), region);
+  context_.scheduler.retire(retired);
   regions_.erase(found);
 }
 
@@ -157,13 +161,21 @@ ipc::Placement MemoryService::serve(const ipc::ImportFromCuda& command) {
 
 ipc::MemoryQuery::Reply MemoryService::serve(const ipc::MemoryQuery& /*command*/) {
   context_.scheduler.poll();
-  const DeviceMemory memory = visible_memory();
+  // Before the free memory is read, so that bytes which come back meanwhile are not missed.
+  const Account* const job = account_->tightest();
+  const PendingFrees::Totals pending = context_.shared.pending_frees.of_others(*account_, job);
+  const DeviceMemory device = context_.shared.driver.memory();
+  const DeviceMemory memory = visible_memory(device);
+  std::uint64_t free_soon = device.free + pending.bytes;
+  if (job != nullptr) free_soon = std::min(free_soon, job->room() + pending.bytes_under_limit);
   return {.free = memory.free,
           .total = memory.total,
           .session = account_->bytes(),
           .broker = context_.shared.account->bytes(),
           .sessions = context_.shared.sessions,
-          .retiring = static_cast<std::uint64_t>(retiring_.use_count() - 1)};
+          .retiring = account_->retiring_bytes(),
+          .free_soon = free_soon,
+          .just_died = pending.just_died && free_soon > memory.free ? 1U : 0U};
 }
 
 void MemoryService::check(Address address, std::uint64_t size) const {

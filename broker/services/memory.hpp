@@ -13,6 +13,9 @@ class MemoryService {
   MemoryService(const MemoryService&) = delete;
   ~MemoryService() { heap_->close(); }
 
+  [[nodiscard]] Address serve(const ipc::RangeSuggest& command) const {
+    return context_.shared.packed_addresses.suggest(command);
+  }
   ipc::Done serve(const ipc::RangeAdd& command);
   ipc::Placement serve(const ipc::Allocate& command);
   void serve(const ipc::Free& command);
@@ -53,14 +56,14 @@ class MemoryService {
   ipc::Placement add(Address address, const BlockRef& block, Lease lease = nullptr);
   [[nodiscard]] BlockRef allocate(const ipc::Allocate& command);
   /// As the job's limits leave it.
-  [[nodiscard]] DeviceMemory visible_memory() const;
+  [[nodiscard]] DeviceMemory visible_memory(DeviceMemory memory) const;
   [[nodiscard]] BlockRef adopt(SharedWithCuda memory, Lease charge);
 
   SessionContext context_;
   std::shared_ptr<Account> account_;
   std::shared_ptr<Heap> heap_;
   ipc::RangeMap<Region> regions_;
-  Lease retiring_ = std::make_shared<int>();  // Each retired region holds a copy.
+  std::vector<Lease> noted_ranges_;
 };
 
 }  // namespace ctxbroker::broker

@@ -20,6 +20,10 @@ class ModuleService {
   ipc::Done serve(const ipc::FunctionFind& command, Bytes name);
   WithTail<ipc::FunctionAttributes> serve(const ipc::FunctionGet& command, Bytes name);
   ipc::FunctionAttributes serve(const ipc::FunctionSet& command);
+  ipc::Done serve(const ipc::LaunchCheck& command) {
+    function(command.function).code->check_launch(command.shape);
+    return {};
+  }
   std::uint64_t serve(const ipc::Occupancy& command) {
     return function(command.function).code->occupancy(command);
   }
@@ -35,7 +39,13 @@ class ModuleService {
     const std::string* name;
     Lease module;  ///< For those that need it longer.
   };
-  [[nodiscard]] const Function& function(ipc::Id id) { return functions_.at(id); }
+  /// Throws kProtocol unless the parameters fit the function.
+  [[nodiscard]] const Function& function_to_launch(const ipc::Launch& launch, Bytes parameters) {
+    const Function& found = function(launch.function);
+    if (parameters.size() != found.parameter_bytes)
+      throw Failure(Code::kProtocol, "a launch has parameters of the wrong size");
+    return found;
+  }
 
  private:
   struct Loaded {
@@ -49,6 +59,7 @@ class ModuleService {
     std::set<Address> variables;
   };
 
+  [[nodiscard]] const Function& function(ipc::Id id) { return functions_.at(id); }
   [[nodiscard]] DriverModule& code_of(ipc::Id module) { return *modules_.at(module).loaded->code; }
 
   SessionContext context_;

@@ -12,8 +12,9 @@ ipc::Done VirtualMemoryService::serve(const ipc::RangeReserve& command) {
     throw Failure(Code::kLimit, "a session may reserve ", kMaxRanges, " ranges");
   context_.scheduler.poll();
   Lease lease = context_.shared.driver.reserve(command.address, command.size);
-  ranges_[command.address] = {command.size,
-                              std::make_shared<Reservation>(Reservation{std::move(lease)})};
+  Lease noted = context_.shared.packed_addresses.note(command.address, command.size);
+  ranges_[command.address] = {
+      command.size, std::make_shared<Reservation>(Reservation{std::move(noted), std::move(lease)})};
   return {};
 }
 

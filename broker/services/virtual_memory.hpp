@@ -25,6 +25,7 @@ class VirtualMemoryService {
   };
   /// Its mappings keep it.
   struct Reservation {
+    Lease noted;  // In PackedAddresses.
     Lease lease;
     ipc::RangeMap<Mapped> mapped;
   };

@@ -8,6 +8,7 @@ ErrorCode public_code(Code code) {
     case Code::kInvalidValue:
     case Code::kInvalidHandle:
     case Code::kLaunchOutOfResources:
+    case Code::kInvalidClusterSize:
       return ErrorCode::kInvalidArgument;
     case Code::kOutOfMemory:
       return ErrorCode::kOutOfMemory;

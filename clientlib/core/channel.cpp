@@ -11,7 +11,7 @@ constexpr unsigned kMaxUnhurried = 20;
 bool can_wait(ipc::Opcode opcode) {
   using enum ipc::Opcode;
   return opcode == kLaunch || opcode == kCopy || opcode == kFill || opcode == kEventRecord ||
-         opcode == kEventWait || opcode == kEventDestroy;
+         opcode == kEventWait || opcode == kEventDestroy || opcode == kGraphUpdate;
 }
 
 }  // namespace

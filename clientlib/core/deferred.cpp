@@ -20,7 +20,8 @@ std::optional<Address> DeferredMemory::reserve(std::uint64_t size) {
     const auto offer = [&](Address address) {
       channel_.call(ipc::RangeReserve{address, kArenaBytes});
     };
-    start_ = arena_.emplace(agree_on_addresses(kArenaBytes, offer, kArenaBytes)).address();
+    start_ =
+        arena_.emplace(agree_on_addresses(channel_, kArenaBytes, offer, kArenaBytes)).address();
   }
   *slot = {size};
   ++unbacked_;

@@ -1,21 +1,17 @@
 #include "clientlib/core/memory.hpp"
 
-namespace ctxbroker::core {
+#include <thread>
 
-ipc::AddressReservation agree_on_addresses(std::uint64_t size,
-                                           const std::function<void(Address)>& offer,
-                                           std::uint64_t alignment) {
-  for (int attempt = 0; attempt < 64; ++attempt) {
-    auto reservation = ipc::AddressReservation::anywhere(size, alignment);
-    try {
-      offer(reservation.address());
-      return reservation;
-    } catch (const Failure& failure) {
-      if (failure.code() != Code::kAddressTaken) throw;
-    }
-  }
-  throw Failure(Code::kOutOfMemory, "the broker has no ", size >> 20, " MiB of addresses left");
-}
+namespace ctxbroker::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long an allocation waits for other sessions' memory, and how often it looks.
+constexpr Clock::duration kPatience = 10s;
+constexpr Clock::duration kLookInterval = 500us;
+
+}  // namespace
 
 ipc::Placement DeviceMemory::allocate(std::uint64_t size, bool exportable) {
   ipc::Placement placement{};
@@ -31,10 +27,30 @@ void DeviceMemory::with_room(std::uint64_t size, const std::function<void()>& ta
   } catch (const Failure& failure) {
     if (failure.code() != Code::kOutOfMemory) throw;
     const ipc::MemoryQuery::Reply memory = channel_.call(ipc::MemoryQuery{});
-    if (size > memory.free + (memory.retiring != 0 ? memory.session : 0)) throw;
+    if (size > memory.free_soon + memory.retiring) throw;
     if (memory.retiring != 0) channel_.quietly([&] { progress_.wait_for_all(); });
   }
-  take();
+  for (const Clock::time_point deadline = Clock::now() + kPatience;;) {
+    // Asked first, so that the last attempt comes after the last of the memory is back.
+    const ipc::MemoryQuery::Reply memory = channel_.call(ipc::MemoryQuery{});
+    const bool more_comes = memory.free_soon > memory.free && memory.free_soon >= size;
+    if (!more_comes || Clock::now() >= deadline) return take();
+    try {
+      if (memory.free >= size) return take();
+    } catch (const Failure& failure) {
+      if (failure.code() != Code::kOutOfMemory) throw;
+    }
+    std::this_thread::sleep_for(kLookInterval);
+  }
+}
+
+ipc::MemoryQuery::Reply DeviceMemory::query() {
+  // Clients may die one after another for ever.
+  const Clock::time_point deadline = Clock::now() + 2s;
+  for (;; std::this_thread::sleep_for(kLookInterval)) {
+    const ipc::MemoryQuery::Reply memory = channel_.call(ipc::MemoryQuery{});
+    if (memory.just_died == 0 || Clock::now() >= deadline) return memory;
+  }
 }
 
 ipc::Placement DeviceMemory::place(const std::function<ipc::Placement()>& call) {
@@ -54,7 +70,7 @@ void DeviceMemory::add_range(std::uint64_t needed) {
                std::uint64_t{1} << std::min<std::size_t>(30 + 2 * ranges_.size(), 36));
   lock.unlock();
   ipc::AddressReservation range = agree_on_addresses(
-      size,
+      channel_, size,
       [&](Address address) {
         channel_.call(ipc::RangeAdd{address, size});
       },
@@ -66,6 +82,19 @@ void DeviceMemory::add_range(std::uint64_t needed) {
 void DeviceMemory::free(Address address) {
   forget(address);  // First: the broker may give the address to another thread at once.
   channel_.post(ipc::Free{address});
+  ++frees_posted_;
+}
+
+void DeviceMemory::release_pages(ipc::Id pages) {
+  channel_.post(ipc::PagesRelease{pages});
+  ++frees_posted_;
+}
+
+void DeviceMemory::flush_frees() {
+  const std::uint64_t posted = frees_posted_;
+  if (frees_flushed_ >= posted) return;
+  channel_.quietly([&] { channel_.call(ipc::Flush{}); });
+  frees_flushed_ = posted;  // A slower thread may lower it, which only costs another call.
 }
 
 void DeviceMemory::forget(Address address) {

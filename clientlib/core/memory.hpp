@@ -1,21 +1,16 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <vector>
 
+#include "clientlib/core/addresses.hpp"
 #include "clientlib/core/channel.hpp"
 #include "clientlib/core/progress.hpp"
-#include "ipc/address_space.hpp"
 #include "ipc/range_map.hpp"
 
 namespace ctxbroker::core {
-
-/// Reserves `size` bytes of addresses here and, through `offer`, in the broker. Tries others while
-/// `offer` throws kAddressTaken.
-[[nodiscard]] ipc::AddressReservation agree_on_addresses(std::uint64_t size,
-                                                         const std::function<void(Address)>& offer,
-                                                         std::uint64_t alignment = ipc::kPageBytes);
 
 /// The device memory that a session has. Thread-safe.
 class DeviceMemory {
@@ -23,8 +18,10 @@ class DeviceMemory {
   DeviceMemory(Channel& channel, Progress& progress) : channel_(channel), progress_(progress) {}
 
   /// Runs `take`, which asks the broker for `size` bytes. If that throws kOutOfMemory, waits for
-  /// freed memory to come back, and runs it again.
+  /// memory that any session has freed, or that a dead client had, and runs it again.
   void with_room(std::uint64_t size, const std::function<void()>& take);
+  /// The broker's figures, once the memory of clients that have just died is back.
+  [[nodiscard]] ipc::MemoryQuery::Reply query();
 
   [[nodiscard]] ipc::Placement allocate(std::uint64_t size, bool exportable);
 
@@ -34,6 +31,11 @@ class DeviceMemory {
 
   /// Undoes allocate() or place(). Does not wait.
   void free(Address address);
+  /// Gives up pages of virtual memory. Does not wait.
+  void release_pages(ipc::Id pages);
+  /// Returns once the broker knows of every free and release so far, so that other sessions can
+  /// count on that memory. Waits for no work on the GPU.
+  void flush_frees();
   /// Undoes place() for memory that the broker frees along with something else.
   void forget(Address address);
 
@@ -57,6 +59,7 @@ class DeviceMemory {
 
   Channel& channel_;
   Progress& progress_;
+  std::atomic<std::uint64_t> frees_posted_ = 0, frees_flushed_ = 0;
   std::mutex mutex_;
   std::vector<ipc::AddressReservation> ranges_;
   ipc::RangeMap<Region> regions_;

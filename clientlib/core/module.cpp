@@ -9,7 +9,10 @@ namespace {
 
 using Sizes = std::array<std::uint32_t, 3>;
 
-void check_sizes(const Sizes& sizes, const Sizes& limits, std::string_view what) {
+/// Bounds what a function remembers of the broker's answers.
+constexpr std::size_t kRemembered = 1024;
+
+void check_axes(const Sizes& sizes, const Sizes& limits, std::string_view what) {
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis] != 0 && sizes[axis] <= limits[axis]) continue;
     throw Failure(Code::kInvalidValue, "the ", what, "'s ", "xyz"[axis], " size is ", sizes[axis],
@@ -46,10 +49,12 @@ void Function::set_attribute(std::uint32_t which, std::int32_t value) {
   std::ranges::copy(session.channel.call(ipc::FunctionSet{id, which, value}), attributes_.begin());
   settings_[which] = value;
   occupancies_.clear();
+  if (which == ipc::kMaxDynamicSharedBytes) return;  // The broker's check does not depend on it.
+  accepted_.clear();
+  last_plain_launch_ = 0;
 }
 
 std::uint64_t Function::occupancy(ipc::Occupancy question) {
-  constexpr std::size_t kRemembered = 1024;
   question.function = id;
   const std::lock_guard lock(mutex_);
   if (const auto known = occupancies_.find(question); known != occupancies_.end())
@@ -59,10 +64,10 @@ std::uint64_t Function::occupancy(ipc::Occupancy question) {
   return occupancies_[question] = answer;
 }
 
-void Function::check(const ipc::LaunchShape& shape) const {
+void Function::check_sizes(const ipc::LaunchShape& shape) const {
   const ipc::Device& device = session.device();
-  check_sizes(shape.grid, device.max_grid, "grid");
-  check_sizes(shape.block, device.max_block, "block");
+  check_axes(shape.grid, device.max_grid, "grid");
+  check_axes(shape.block, device.max_block, "block");
   const std::uint32_t threads = shape.block[0] * shape.block[1] * shape.block[2];
   if (const auto most = static_cast<std::uint32_t>(attribute(ipc::kMaxBlockThreads));
       threads > most) {
@@ -76,6 +81,53 @@ void Function::check(const ipc::LaunchShape& shape) const {
     throw Failure(Code::kInvalidValue, ipc::printable(name), " can have at most ", most,
                   " bytes of dynamic shared memory");
   }
+}
+
+bool Function::is_whole_clusters(const ipc::LaunchShape& shape) const {
+  for (std::uint32_t axis = 0; axis < shape.grid.size(); ++axis) {
+    const std::int32_t size = shape.cluster[0] != 0
+                                  ? shape.cluster[axis]
+                                  : std::max(attribute(ipc::kRequiredClusterWidth + axis), 1);
+    if (size == 0 || shape.grid[axis] % static_cast<std::uint32_t>(size) != 0) return false;
+  }
+  return true;
+}
+
+void Function::check(const ipc::LaunchShape& shape) const {
+  check_sizes(shape);
+  const bool plain = shape.cluster[0] == 0 && attribute(ipc::kRequiredClusterWidth) == 0 &&
+                     (shape.cooperative | shape.cluster_mode | shape.shared_mode) == 0;
+  if (!plain) {
+    if (!is_whole_clusters(shape))
+      throw Failure(Code::kInvalidClusterSize, "the grid is not made of whole clusters");
+    return ask_broker_unless_known(shape);
+  }
+  // No side of a block is longer than 1,024.
+  const std::uint64_t sizes = std::uint64_t{shape.shared_bytes} << 33 |
+                              std::uint64_t{shape.block[2]} << 22 | shape.block[1] << 11 |
+                              shape.block[0];
+  if (last_plain_launch_.load(std::memory_order_relaxed) == sizes) return;
+  ask_broker_unless_known(shape);
+  last_plain_launch_.store(sizes, std::memory_order_relaxed);
+}
+
+void Function::ask_broker_unless_known(const ipc::LaunchShape& shape) const {
+  ipc::LaunchShape kind = shape;
+  kind.shared_bytes = kind.programmatic = 0;
+  if (shape.cooperative == 0) kind.grid = {};  // Only a cooperative grid must fit at once.
+  session.channel.check();
+  const std::lock_guard lock(mutex_);
+  if (const auto known = accepted_.find(kind);
+      known != accepted_.end() && known->second >= shape.shared_bytes)
+    return;
+  try {
+    session.channel.call(ipc::LaunchCheck{id, shape});
+  } catch (const Failure& failure) {
+    if (session.channel.over()) throw;
+    throw Failure(failure.code(), ipc::printable(name), ": ", failure.what());
+  }
+  if (accepted_.size() >= kRemembered) accepted_.clear();
+  accepted_[kind] = shape.shared_bytes;
 }
 
 void Function::launch(Stream& stream, const ipc::LaunchShape& shape, Bytes packed) const {

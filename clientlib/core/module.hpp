@@ -45,6 +45,9 @@ class Function {
   [[nodiscard]] std::uint64_t occupancy(ipc::Occupancy question);
 
   /// Throws if the driver would refuse the sizes. Any shared memory that the device has is allowed.
+  void check_sizes(const ipc::LaunchShape& shape) const;
+  /// As check_sizes(), and throws whatever else the driver would give for such a launch. Asks the
+  /// broker once for each kind of launch, and again only if the answer was no.
   void check(const ipc::LaunchShape& shape) const;
   /// The shape must have passed check(). `packed` has ipc::packed_size(parameters()) bytes.
   void launch(Stream& stream, const ipc::LaunchShape& shape, Bytes packed) const;
@@ -56,9 +59,16 @@ class Function {
   const std::string name;
 
  private:
+  void ask_broker_unless_known(const ipc::LaunchShape& shape) const;
+  [[nodiscard]] bool is_whole_clusters(const ipc::LaunchShape& shape) const;
+
   std::vector<ipc::Parameter> parameters_;
   std::array<std::atomic<std::int32_t>, ipc::kFunctionAttributes> attributes_;
-  std::mutex mutex_;
+  // The block and shared memory of the last launch that passed and had no attributes, or 0.
+  mutable std::atomic<std::uint64_t> last_plain_launch_ = 0;
+  mutable std::mutex mutex_;
+  // By kind of launch, the most shared memory that has passed.
+  mutable std::map<ipc::LaunchShape, std::uint32_t> accepted_;
   std::map<std::uint32_t, std::int32_t> settings_;
   std::map<ipc::Occupancy, std::uint64_t> occupancies_;
 };

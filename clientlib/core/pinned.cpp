@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "clientlib/core/memory.hpp"
+#include "clientlib/core/addresses.hpp"
 
 namespace ctxbroker::core {
 namespace {
@@ -36,7 +36,7 @@ Address PinnedPool::allocate(std::uint64_t size) {
 
 PinnedPool::Segment PinnedPool::create_segment(std::uint64_t size) {
   const ipc::Fd memory = ipc::create_shared_memory("ctxbroker-pinned", size);
-  ipc::AddressReservation range = agree_on_addresses(size, [&](Address address) {
+  ipc::AddressReservation range = agree_on_addresses(channel_, size, [&](Address address) {
     const auto calling = channel_.lock_calls();
     channel_.send(memory);
     channel_.call(ipc::PinnedMap{address, size});

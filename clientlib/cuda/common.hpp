@@ -9,12 +9,9 @@
 #include <cuda.h>
 
 #include "clientlib/core/common.hpp"
+#include "clientlib/cuda/newer_calls.hpp"
 
 static_assert(CUDA_VERSION >= 13000, "ctxbroker needs the headers of CUDA 13.0 or later");
-
-// From cudaProfiler.h, which NVIDIA's wheels keep in a package of its own.
-extern "C" CUresult cuProfilerStart();
-extern "C" CUresult cuProfilerStop();
 
 namespace ctxbroker::cuda {
 

@@ -83,6 +83,7 @@ void Context::deactivate() {
   unload_modules_of(*this);
   regions().remove_those_of(*this);
   if (!primary) legacy_.reset();
+  flush_frees();
 }
 
 void Context::report_use() {

@@ -19,7 +19,8 @@ struct End {
   std::uint64_t x, y, z, pitch, rows;
 };
 
-ipc::Pitched locate(End end, const ipc::Box& size) {
+/// Clears `on_host` unless this end has bytes, and they are in host memory.
+ipc::Pitched locate(End end, const ipc::Box& size, bool& on_host) {
   if (end.type == CU_MEMORYTYPE_ARRAY) refuse("a copy of a CUDA array");
   require(end.type == kHost || end.type == kDevice || end.type == kAny,
           "there is no such type of memory");
@@ -30,6 +31,7 @@ ipc::Pitched locate(End end, const ipc::Box& size) {
   ipc::Pitched pitched{base + end.x, end.pitch, end.rows};
   pitched.address = pitched.row(end.y, end.z);
   const std::uint64_t bytes = ipc::reach(size, pitched);
+  on_host &= bytes != 0;
   if (bytes == 0) return pitched;
   require(base != 0, "a copy has a null pointer");
   require(!rows_matter || end.x + size.width <= end.pitch, "a row does not fit in the pitch");
@@ -37,6 +39,7 @@ ipc::Pitched locate(End end, const ipc::Box& size) {
   const std::optional<Region> region = regions().find(pitched.address);
   require(region || end.type != kDevice, "a device pointer is not in any allocation");
   check_within(region, pitched.address, bytes);
+  on_host &= !region || region->on_host();
   return {pitched.address, rows_matter ? end.pitch : 0, size.depth > 1 ? end.rows : 0};
 }
 
@@ -79,9 +82,12 @@ CUDA_MEMCPY3D widen(const Description* pointer) {
   return wide;
 }
 
+/// CUDA completes a copy from host to host before it returns.
 CUresult copy_async(const CUDA_MEMCPY3D& given, CUstream handle) {
   const StreamRef stream = stream_of(handle);
-  stream->submit(copy_work(given));
+  const CopyWork work = copy_work(given);
+  stream->submit(work);
+  if (work.within_host && !stream->capturing()) stream->core->synchronize();
   return kOk;
 }
 
@@ -145,13 +151,14 @@ void copy_between_gpus(const ipc::Box& box, Context& target, Context& source) {
 
 CopyWork copy_work(const CUDA_MEMCPY3D& given) {
   ipc::Box box{.width = given.WidthInBytes, .height = given.Height, .depth = given.Depth};
+  bool within_host = true;
   box.to = locate({given.dstMemoryType, given.dstHost, given.dstDevice, given.dstXInBytes,
                    given.dstY, given.dstZ, given.dstPitch, given.dstHeight},
-                  box);
+                  box, within_host);
   box.from = locate({given.srcMemoryType, given.srcHost, given.srcDevice, given.srcXInBytes,
                      given.srcY, given.srcZ, given.srcPitch, given.srcHeight},
-                    box);
-  return {given, box};
+                    box, within_host);
+  return {given, box, within_host};
 }
 
 bool is_direct(const CopyWork& work, core::Session& session) {
@@ -301,6 +308,17 @@ CUresult cuMemcpy3DBatchAsync(std::size_t count, CUDA_MEMCPY3D_BATCH_OP* copies,
 CUresult cuMemcpy3DBatchAsync_v2(std::size_t count, CUDA_MEMCPY3D_BATCH_OP* copies,
                                  unsigned long long flags, CUstream stream) {
   return cuda::cuMemcpy3DBatchAsync(count, copies, nullptr, flags, stream);
+}
+
+CUresult cuMemcpyWithAttributesAsync(CUdeviceptr to, CUdeviceptr from, std::size_t size,
+                                     CUmemcpyAttributes* attributes, CUstream stream) {
+  std::size_t first = 0;
+  return cuda::cuMemcpyBatchAsync_v2(&to, &from, &size, 1, attributes, &first, 1, stream);
+}
+
+CUresult cuMemcpy3DWithAttributesAsync(CUDA_MEMCPY3D_BATCH_OP* copy, unsigned long long flags,
+                                       CUstream stream) {
+  return cuda::cuMemcpy3DBatchAsync_v2(1, copy, flags, stream);
 }
 
 }  // namespace ctxbroker::cuda

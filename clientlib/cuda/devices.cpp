@@ -11,6 +11,10 @@ namespace {
 
 /// Whether the attribute promises something that the drop-in refuses.
 bool is_hidden(CUdevice_attribute attribute) {
+  // After CUDA 13.0: atomics in stream memory operations, streams shared with graphics, dma-buf,
+  // logical endpoints and RDMA.
+  constexpr std::array kNewer{148, 151, 152, 153, 154, 155, 156, 158, 159, 161};
+  if (std::ranges::count(kNewer, static_cast<int>(attribute)) != 0) return true;
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:

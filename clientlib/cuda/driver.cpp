@@ -179,6 +179,12 @@ int device_count() { return static_cast<int>(shown().by_ordinal.size()); }
 
 int real_count() { return shown().real; }
 
+void flush_frees() {
+  for (const Gpu& gpu : shown().gpus) {
+    if (core::Session* const session = gpu.session_if_connected()) session->memory.flush_frees();
+  }
+}
+
 Gpu& gpu_of(CUdevice ordinal) {
   require(ordinal >= 0 && ordinal < device_count(), "there is no such device",
           CUDA_ERROR_INVALID_DEVICE);
@@ -203,7 +209,8 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  return on_host() ? give(version, 13000) : CTXBROKER_NVIDIA(cuDriverGetVersion)(version);
+  return on_host() ? give(version, kNewestKnownVersion)
+                   : CTXBROKER_NVIDIA(cuDriverGetVersion)(version);
 }
 
 CUresult cuGetErrorName(CUresult error, const char** name) {

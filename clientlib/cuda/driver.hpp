@@ -18,6 +18,9 @@ namespace ctxbroker::cuda {
 /// Whether the backend is the host driver, so that NVIDIA's is never loaded.
 [[nodiscard]] bool on_host();
 
+/// The version of CUDA whose calls api_table.inc lists.
+inline constexpr int kNewestKnownVersion = 13050;
+
 /// NVIDIA's own function of this name.
 template <class Function>
 Function* nvidia_function(const char* name) {
@@ -60,6 +63,9 @@ class Gpu {
 [[nodiscard]] int real_count();
 /// The ordinal by which they know the GPU of a valid device.
 [[nodiscard]] inline CUdevice real_ordinal(CUdevice device) { return device % real_count(); }
+
+/// Ends each call that gives memory back: CUDA promises that other processes can then have it.
+void flush_frees();
 
 /// Throws CUDA_ERROR_INVALID_DEVICE.
 [[nodiscard]] Gpu& gpu_of(CUdevice ordinal);

@@ -8,13 +8,16 @@
 #include "clientlib/cuda/bridge.hpp"
 #include "clientlib/cuda/driver.hpp"
 #include "clientlib/cuda/entry.hpp"
+#include "clientlib/cuda/export_tables.hpp"
+#include "clientlib/cuda/logs.hpp"
 #include "clientlib/cuda/stream.hpp"
 
 namespace ctxbroker::cuda {
 namespace {
 
 constexpr bool works_before_init(std::string_view name) {
-  return name == "cuInit" || name == "cuDriverGetVersion" || name.starts_with("cuGet");
+  return name == "cuInit" || name == "cuDriverGetVersion" || name.starts_with("cuGet") ||
+         name.starts_with("cuLogs");
 }
 
 template <std::size_t N>
@@ -155,6 +158,7 @@ CUresult report_failure(const char* call) noexcept try {
   if (debug)
     std::fprintf(stderr, "ctxbroker: %s gave %d: %s\n", call, static_cast<int>(code),
                  failure.what());
+  if (started()) log_error(ipc::text(call, ": ", failure.what()));
   // A CUresult cannot say these.
   const bool own = code >= Code::kLimit;
   if (own || ipc::is_device_fault(code) || code == Code::kNoDevice ||
@@ -173,13 +177,25 @@ CUresult result_for(Code code) noexcept {
   return code == Code::kBrokerGone ? CUDA_ERROR_DEVICE_UNAVAILABLE : CUDA_ERROR_UNKNOWN;
 }
 
-CUresult cuGetProcAddress_v2(const char* name, void** entry, int version, cuuint64_t flags,
-                             CUdriverProcAddressQueryResult* status) {
+namespace {
+
+/// The table answers for the versions that both it and the driver know.
+int newest_version_in_table() {
+  static const int newest = [] {
+    int version = 0;
+    cuda::cuDriverGetVersion(&version);
+    return std::min(version, kNewestKnownVersion);
+  }();
+  return newest;
+}
+
+CUresult find_function(const char* name, void** entry, int version, cuuint64_t flags,
+                       CUdriverProcAddressQueryResult* status) {
   require(name != nullptr && entry != nullptr, "a pointer argument is null");
   const bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
-  // Up to the table's version, the table knows. Beyond it, only the driver knows what has changed.
-  if (on_host() || version <= 13000) {
-    require(version <= 13000 && flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+  const bool in_table = version <= 13000 || version <= newest_version_in_table();
+  if (on_host() || in_table) {
+    require(in_table && flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
             "a bad version or flag");
     offer(status, look_up(name, version, per_thread, *entry));
     if (*entry != nullptr || on_host()) return kOk;
@@ -197,9 +213,21 @@ CUresult cuGetProcAddress_v2(const char* name, void** entry, int version, cuuint
   return result;
 }
 
+}  // namespace
+
+CUresult cuGetProcAddress_v2(const char* name, void** entry, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult* status) {
+  note_cuda_12_caller();
+  return find_function(name, entry, version, flags, status);
+}
+
 CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint64_t flags) {
-  const CUresult result = cuda::cuGetProcAddress_v2(name, function, version, flags, nullptr);
-  return result == kOk && *function == nullptr ? CUDA_ERROR_NOT_FOUND : result;
+  const CUresult result = find_function(name, function, version, flags, nullptr);
+  if (result != kOk) return result;
+  if (*function != nullptr && std::string_view(name) == "cuGetExportTable") {
+    *function = reinterpret_cast<void*>(Entry<"cuGetExportTable", export_table_for_cuda_11>::plain);
+  }
+  return *function == nullptr ? CUDA_ERROR_NOT_FOUND : kOk;
 }
 
 }  // namespace ctxbroker::cuda

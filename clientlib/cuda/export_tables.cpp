@@ -25,6 +25,19 @@ enum TableId : std::uint32_t {
   kTracing = 0xa094798c,
 };
 
+/// The table that every CUDA runtime asks for as it starts.
+constexpr auto kRuntimeTable = std::bit_cast<CUuuid>(
+    std::array<std::uint8_t, 16>{0x6b, 0xd5, 0xfb, 0x6c, 0x5b, 0xf4, 0xe7, 0x4a, 0x89, 0x87, 0xd9,
+                                 0x39, 0x12, 0xfd, 0x9d, 0xf9});
+
+std::atomic<bool> has_cuda_12_caller = false;
+
+/// A runtime before 12.0 loads its kernels through that table, which knows none of our contexts.
+void refuse_to_old_runtime(const CUuuid* id) {
+  if (std::ranges::equal(at(id).bytes, kRuntimeTable.bytes))
+    refuse("a CUDA runtime before 12.0 (rebuild with CUDA 12 or later)");
+}
+
 constexpr std::size_t kSlots = 160;
 using Table = std::array<const void*, kSlots>;
 
@@ -179,8 +192,16 @@ const void* own_table(std::uint32_t id, const void* const* theirs) {
 
 }  // namespace
 
+void note_cuda_12_caller() { has_cuda_12_caller = true; }
+
+CUresult export_table_for_cuda_11(const void** table, const CUuuid* id) {
+  refuse_to_old_runtime(id);
+  return cuda::cuGetExportTable(table, id);
+}
+
 CUresult cuGetExportTable(const void** table, const CUuuid* id) {
   require(table != nullptr && id != nullptr, "a pointer argument is null");
+  if (!has_cuda_12_caller) refuse_to_old_runtime(id);
   if (on_host()) {
     say_once(
         "the CUDA runtime and NVIDIA's libraries need a GPU; the host driver serves only the "
@@ -200,9 +221,6 @@ CUresult cuGetExportTable(const void** table, const CUuuid* id) {
 }
 
 CUcontext nvidia_primary_handle(CUdevice real) {
-  constexpr auto kRuntimeTable = std::bit_cast<CUuuid>(
-      std::array<std::uint8_t, 16>{0x6b, 0xd5, 0xfb, 0x6c, 0x5b, 0xf4, 0xe7, 0x4a, 0x89, 0x87, 0xd9,
-                                   0x39, 0x12, 0xfd, 0x9d, 0xf9});
   using Get = CUresult (*)(CUcontext*, CUdevice);
   const void* table = nullptr;
   CUcontext handle = nullptr;

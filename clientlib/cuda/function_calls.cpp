@@ -12,7 +12,9 @@ std::shared_ptr<Kernel> kernel_of(CUkernel handle) {
 }
 
 CUresult give_attribute(int* value, CUfunction_attribute attribute, Function* function) {
-  require(attribute < +ipc::kFunctionAttributes, "functions have no such attribute");
+  require(attribute < +ipc::kFunctionAttributes &&
+              function->code().attribute(attribute) != ipc::kUnknownAttribute,
+          "functions have no such attribute");
   return give(value, function->code().attribute(attribute));
 }
 
@@ -106,6 +108,14 @@ CUresult cuFuncGetParamInfo(CUfunction handle, std::size_t index, std::size_t* o
 CUresult cuKernelGetParamInfo(CUkernel handle, std::size_t index, std::size_t* offset,
                               std::size_t* size) {
   return give_parameter(handle, index, offset, size);
+}
+
+CUresult cuFuncGetParamCount(CUfunction handle, std::size_t* count) {
+  return give(count, function_of(handle)->code().parameters().size());
+}
+
+CUresult cuKernelGetParamCount(CUkernel handle, std::size_t* count) {
+  return give(count, function_of(handle)->code().parameters().size());
 }
 
 CUresult cuFuncIsLoaded(CUfunctionLoadingState* state, CUfunction handle) {

@@ -30,6 +30,11 @@ class Handles {
     return found->second;
   }
 
+  [[nodiscard]] bool contains(const void* handle) {
+    const std::lock_guard lock(mutex_);
+    return objects_.contains(handle);
+  }
+
   /// Returns null for an unknown handle.
   std::shared_ptr<T> forget(const void* handle) {
     const std::lock_guard lock(mutex_);

@@ -29,6 +29,7 @@ std::vector<std::string> host_gpus() {
 }
 
 int host_attribute(CUdevice_attribute attribute, int index) {
+  constexpr int kLastAttribute = 161;  // Of CUDA 13.5.
 #define CTXBROKER_HAS(name, value) \
   case CU_DEVICE_ATTRIBUTE_##name: \
     return value
@@ -61,7 +62,8 @@ int host_attribute(CUdevice_attribute attribute, int index) {
     CTXBROKER_HAS(MEMORY_POOLS_SUPPORTED, 1);
     CTXBROKER_HAS(IPC_EVENT_SUPPORTED, 1);
     default:
-      require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX, "there is no such attribute");
+      require(attribute > 0 && static_cast<int>(attribute) <= kLastAttribute,
+              "there is no such attribute");
       return 0;
   }
 #undef CTXBROKER_HAS

@@ -8,37 +8,13 @@ namespace {
 
 constexpr std::size_t kMaxParameterBytes = 32 << 10;
 
-void check_sizes(const core::Function& function, const ipc::LaunchShape& shape) {
-  function.check(shape);
-  require(shape.shared_bytes <=
-              static_cast<std::uint32_t>(function.attribute(ipc::kMaxDynamicSharedBytes)),
+void check_shared_limit(const core::Function& function, const ipc::LaunchShape& shape) {
+  const int mode =
+      shape.shared_mode != 0 ? shape.shared_mode : function.attribute(ipc::kFunctionSharedMode);
+  require(mode >= ipc::kSharedModeBeyondLimit ||
+              shape.shared_bytes <=
+                  static_cast<std::uint32_t>(function.attribute(ipc::kMaxDynamicSharedBytes)),
           "the launch has more shared memory than its function allows");
-}
-
-void check_cluster(const core::Function& function, const ipc::LaunchShape& shape) {
-  constexpr CUresult kBad = CUDA_ERROR_INVALID_CLUSTER_SIZE;
-  const bool given = shape.cluster[0] != 0;
-  const bool required = function.attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH) != 0;
-  if (!given && !required) {
-    require(function.attribute(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET) == 0,
-            "the kernel needs a cluster size", kBad);
-    return;
-  }
-  std::uint32_t blocks = 1;
-  for (std::uint32_t axis = 0; axis < 3; ++axis) {
-    const auto own = static_cast<std::uint32_t>(
-        function.attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis));
-    const std::uint32_t size = given ? shape.cluster[axis] : std::max(own, 1U);
-    require(!given || !required || size == own, "the kernel requires another cluster size", kBad);
-    require(size != 0 && shape.grid[axis] % size == 0, "the grid is not made of whole clusters",
-            kBad);
-    blocks *= size;
-  }
-  const bool large = function.attribute(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) != 0;
-  require(blocks <= (function.session.device().compute_capability < 90 ? 1U
-                     : large                                           ? 16U
-                                                                       : 8U),
-          "the cluster is too large", kBad);
 }
 
 /// `packed` has the size of the function's parameters.
@@ -77,15 +53,16 @@ CUresult launch(CUfunction handle, const ipc::LaunchShape& shape, CUstream strea
   core::Function& code = function->code();
   if (stream->capturing()) {
     try {
-      check_attributes(code, shape);
-      capture_work(*stream, kernel_work(function->shared_from_this(), shape, arguments, extra));
+      KernelWork work = kernel_work(function->shared_from_this(), shape, arguments, extra);
+      code.check(shape);
+      capture_work(*stream, std::move(work));
     } catch (const Failure& failure) {
       spoil_capture(*stream, result_for(failure.code()));
     }
     return kOk;
   }
-  check_sizes(code, shape);
-  check_attributes(code, shape);
+  check_shared_limit(code, shape);
+  code.check(shape);
   // On the heap and kept, as some threads have small stacks.
   auto& buffer = per_thread<std::array<std::byte, kMaxParameterBytes>>();
   const auto packed =
@@ -102,7 +79,18 @@ CUresult launch(CUfunction handle, const ipc::LaunchShape& shape, CUstream strea
 void apply_attribute(ipc::LaunchShape& shape, CUlaunchAttributeID id,
                      const CUlaunchAttributeValue& value) {
   const auto small = [](unsigned size) { return static_cast<std::uint8_t>(std::min(size, 255U)); };
-  switch (id) {
+  const auto mode = [&] {
+    unsigned number = 0;
+    std::memcpy(&number, &value, sizeof number);
+    return small(number);
+  };
+  switch (static_cast<int>(id)) {
+    case ipc::kClusterModeAttribute:
+      shape.cluster_mode = mode();
+      break;
+    case ipc::kSharedModeAttribute:
+      shape.shared_mode = mode();
+      break;
     case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
       shape.cooperative = value.cooperative != 0 ? 1 : 0;
       break;
@@ -134,22 +122,11 @@ ipc::LaunchShape shape_of(const CUlaunchConfig& config) {
   return shape;
 }
 
-void check_attributes(core::Function& function, const ipc::LaunchShape& shape) {
-  check_cluster(function, shape);
-  if (shape.cooperative == 0) return;
-  const std::uint64_t resident =
-      function.session.device().multiprocessors *
-      function.occupancy(
-          {.shape = {.block = {shape.block[0] * shape.block[1] * shape.block[2], 1, 1},
-                     .shared_bytes = shape.shared_bytes}});
-  require(std::uint64_t{shape.grid[0]} * shape.grid[1] * shape.grid[2] <= resident,
-          "the grid does not fit on the GPU at once", CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
-}
-
 KernelWork kernel_work(const FunctionRef& function, const ipc::LaunchShape& shape, void** arguments,
                        void** extra) {
   core::Function& code = function->code();
-  check_sizes(code, shape);
+  code.check_sizes(shape);
+  check_shared_limit(code, shape);
   KernelWork work{function, shape, std::vector<std::byte>(ipc::packed_size(code.parameters()))};
   pack(code, arguments, extra, work.parameters);
   code.session.deferred.touch_all_in(work.parameters);

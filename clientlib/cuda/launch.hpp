@@ -11,9 +11,6 @@ void apply_attribute(ipc::LaunchShape& shape, CUlaunchAttributeID id,
                      const CUlaunchAttributeValue& value);
 [[nodiscard]] ipc::LaunchShape shape_of(const CUlaunchConfig& config);
 
-/// Throws what the driver would give for such clusters, or such a cooperative launch.
-void check_attributes(core::Function& function, const ipc::LaunchShape& shape);
-
 /// Checks the sizes, and copies the arguments.
 [[nodiscard]] KernelWork kernel_work(const FunctionRef& function, const ipc::LaunchShape& shape,
                                      void** arguments, void** extra);

@@ -61,6 +61,7 @@ void free_memory(Address address) {
     region->context->session()->progress.wait_for_all();
   }
   finish_work(regions().remove(address, {Kind::kDevice, Kind::kPool, Kind::kGraph}));
+  flush_frees();
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, std::size_t size) {
@@ -89,7 +90,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 
 CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
   current().note_use();
-  const ipc::MemoryQuery::Reply memory = current().session()->channel.call(ipc::MemoryQuery{});
+  const ipc::MemoryQuery::Reply memory = current().session()->memory.query();
   offer(free, memory.free);
   offer(total, memory.total);
   return kOk;
@@ -227,6 +228,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
   imports.by_context_and_handle.erase(found);
   lock.unlock();
   finish_work(regions().remove(address, {Kind::kImported}));
+  flush_frees();
   return kOk;
 }
 

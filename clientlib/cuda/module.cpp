@@ -43,6 +43,12 @@ FunctionRef Function::function_in(Context* other) {
              : shared_from_this();
 }
 
+CUkernel Function::kernel() {
+  return library_ != nullptr && handles<Callable>().contains(handle())
+             ? library_->kernel(name, true)
+             : nullptr;
+}
+
 core::Function& Function::code() {
   core::Function* loaded = code_.load(std::memory_order_acquire);
   if (loaded == nullptr) code_ = loaded = &module_code_->function(name);

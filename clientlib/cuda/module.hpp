@@ -42,6 +42,9 @@ class Function : public Callable, public std::enable_shared_from_this<Function> 
     return reinterpret_cast<CUfunction>(static_cast<Callable*>(this));
   }
 
+  /// Null unless the function is of a library that is still loaded.
+  [[nodiscard]] CUkernel kernel();
+
   /// Loads it at the first call.
   [[nodiscard]] core::Function& code();
   [[nodiscard]] bool loaded() const { return code_.load() != nullptr; }

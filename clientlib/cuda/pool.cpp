@@ -44,8 +44,8 @@ void Pool::add_to(CUmemPool_attribute current, std::uint64_t bytes) {
 void Pool::grow(std::uint64_t size) {
   const core::SessionRef& session = gpu_of(device).session();
   size = ipc::round_up(size, kChunkBytes);
-  if (limit_ != 0 && attributes_[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] + size >
-                         ipc::round_up(limit_, kChunkBytes)) {
+  if (limit != 0 && attributes_[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] + size >
+                        ipc::round_up(limit, kChunkBytes)) {
     fail(CUDA_ERROR_OUT_OF_MEMORY, "the pool has reached its maximum size");
   }
   auto chunk = std::make_shared<core::Allocation>(session, session->memory.allocate(size, false));
@@ -119,6 +119,7 @@ void Pool::set_attribute(CUmemPool_attribute which, std::uint64_t value) {
 void trim_pools() {
   if (!any_pool_used.load(std::memory_order_relaxed)) return;
   for (const auto& pool : handles<Pool>().all()) pool->trim(std::nullopt);
+  flush_frees();
 }
 
 std::shared_ptr<core::Allocation> allocate_device(const core::SessionRef& session,

@@ -26,8 +26,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::uint64_t stream = 0;
   };
 
-  Pool(CUdevice ordinal, bool default_pool, std::uint64_t limit = 0)
-      : device(ordinal), is_default(default_pool), limit_(limit) {}
+  Pool(CUdevice ordinal, bool default_pool, std::uint64_t most_bytes = 0)
+      : device(ordinal), is_default(default_pool), limit(most_bytes) {}
 
   [[nodiscard]] std::shared_ptr<Block> allocate(std::uint64_t size, std::uint64_t stream);
   /// Frees unused memory down to `keep` bytes, or to the release threshold.
@@ -38,6 +38,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   const CUdevice device;
   const bool is_default;
+  const std::uint64_t limit;  ///< 0 if it has none.
 
  private:
   struct Freed {
@@ -52,7 +53,6 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void grow(std::uint64_t size);
   void add_to(CUmemPool_attribute current, std::uint64_t bytes);
 
-  std::uint64_t limit_;
   std::mutex mutex_;
   std::map<Address, std::shared_ptr<core::Allocation>> chunks_;
   std::set<Address> empty_chunks_;

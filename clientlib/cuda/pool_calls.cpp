@@ -91,12 +91,15 @@ CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties)
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool handle) {
-  const PoolRef pool = pool_of(handle);
-  require(!pool->is_default, "a default pool cannot be destroyed");
-  handles<Pool>().forget(handle);
-  DevicePools& pools = forever<DevicePools>();
-  const std::lock_guard lock(pools.mutex);
-  if (pools.chosen[pool->device] == pool) pools.chosen[pool->device].reset();
+  {
+    const PoolRef pool = pool_of(handle);
+    require(!pool->is_default, "a default pool cannot be destroyed");
+    handles<Pool>().forget(handle);
+    DevicePools& pools = forever<DevicePools>();
+    const std::lock_guard lock(pools.mutex);
+    if (pools.chosen[pool->device] == pool) pools.chosen[pool->device].reset();
+  }
+  flush_frees();
   return kOk;
 }
 
@@ -132,11 +135,32 @@ CUresult cuMemSetMemPool(CUmemLocation* location, CUmemAllocationType type, CUme
 
 CUresult cuMemPoolTrimTo(CUmemoryPool handle, std::size_t keep) {
   pool_of(handle)->trim(keep);
+  flush_frees();
   return kOk;
 }
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
-  const std::uint64_t known = pool_of(handle)->attribute(attribute);
+  // The attributes that the headers of CUDA 13.0 lack.
+  enum { kType = 9, kHandleTypes, kLocationId, kLocationType, kMaxSize, kDecompresses, kDomain };
+  const PoolRef pool = pool_of(handle);
+  switch (static_cast<int>(attribute)) {
+    case kType:
+      return give(static_cast<int*>(value), CU_MEM_ALLOCATION_TYPE_PINNED);
+    case kHandleTypes:
+    case kDecompresses:
+      return give(static_cast<int*>(value), 0);
+    case kLocationId:
+      return give(static_cast<int*>(value), pool->device);
+    case kLocationType:
+      return give(static_cast<int*>(value), CU_MEM_LOCATION_TYPE_DEVICE);
+    case kMaxSize:
+      return give(static_cast<std::uint64_t*>(value), pool->limit);
+    case kDomain:
+      return give(static_cast<int*>(value), -1);
+    default:
+      break;
+  }
+  const std::uint64_t known = pool->attribute(attribute);
   return is_int(attribute) ? give(static_cast<int*>(value), known)
                            : give(static_cast<std::uint64_t*>(value), known);
 }

@@ -51,6 +51,13 @@ void Stream::follow(const Stream& other) {
   end.hold_back(*core);
 }
 
+Stream& Stream::branch(std::size_t index) {
+  const std::lock_guard lock(mutex);
+  while (branches_.size() <= index)
+    branches_.push_back(create(context, Kind::kNonBlocking, priority));
+  return *branches_[index];
+}
+
 void Stream::catch_up(const Stream& other, std::atomic<std::uint64_t>& seen) {
   const std::uint64_t version = other.version_.load(std::memory_order_acquire);
   if (seen.load() >= version) return;

@@ -56,6 +56,10 @@ class Stream : public std::enable_shared_from_this<Stream> {
   /// Makes later work wait for what `other`, of the same session, has been given so far.
   void follow(const Stream& other);
 
+  /// One of the streams that run the parallel branches of graphs launched in this one. Each is made
+  /// at its first use, and lives as long as this stream.
+  [[nodiscard]] Stream& branch(std::size_t index);
+
   Context& context;
   const Kind kind;
   const int priority;
@@ -64,7 +68,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   CaptureSeat seat;  ///< Guarded by graph_mutex().
 
-  std::mutex mutex;  ///< Guards `attributes`.
+  std::mutex mutex;  ///< Guards `attributes` and the branches.
   std::map<CUstreamAttrID, CUstreamAttrValue> attributes;
 
  private:
@@ -72,6 +76,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   /// Unless `seen` shows that it has already.
   void catch_up(const Stream& other, std::atomic<std::uint64_t>& seen);
 
+  std::vector<std::shared_ptr<Stream>> branches_;
   std::atomic<std::uint64_t> version_ = 0;  // Counts the program's own commands.
   std::atomic<std::uint64_t> legacy_seen_ = 0;
   std::atomic<std::uint64_t> seen_by_legacy_ = 0;

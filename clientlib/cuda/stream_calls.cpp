@@ -118,6 +118,12 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* data) {
   return kOk;
 }
 
+// The mode says whether the driver's thread spins or sleeps, which changes only the speed.
+CUresult cuLaunchHostFunc_v2(CUstream handle, CUhostFn function, void* data, unsigned mode) {
+  require(mode <= 1, "there is no such mode");
+  return cuda::cuLaunchHostFunc(handle, function, data);
+}
+
 CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void* data,
                              unsigned flags) {
   const StreamRef stream = stream_of(handle);

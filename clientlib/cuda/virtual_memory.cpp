@@ -15,7 +15,7 @@ struct Pages {
       : properties(given), session(gpu_of(given.location.id).session()) {}
   Pages(const Pages&) = delete;
   ~Pages() {
-    if (size != 0) session->channel.quietly([&] { session->channel.post(ipc::PagesRelease{id}); });
+    if (size != 0) session->channel.quietly([&] { session->memory.release_pages(id); });
   }
 
   CUmemAllocationProp properties;
@@ -137,7 +137,7 @@ CUresult cuMemAddressReserve(CUdeviceptr* address, std::size_t size, std::size_t
       gpu_of(current_slot() != nullptr ? current_slot()->device : 0).session();
   const std::uint64_t reserved = ipc::round_up(size, ipc::kRangeStep);
   ipc::AddressReservation addresses = core::agree_on_addresses(
-      reserved,
+      session->channel, reserved,
       [&](Address offered) {
         session->channel.call(ipc::RangeReserve{offered, reserved});
       },
@@ -178,6 +178,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t size,
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   if (--pages_of(handle)->references == 0) handles<Pages>().forget(pointer_to(handle));
+  flush_frees();
   return kOk;
 }
 
@@ -228,6 +229,7 @@ CUresult cuMemUnmap(CUdeviceptr address, std::size_t size) {
     regions().remove(mapping.address, {Region::Kind::kMapped});
     mapping.context->session()->memory.free(mapping.address);
   }
+  flush_frees();
   return kOk;
 }
 

@@ -29,6 +29,7 @@ struct KernelWork {
 struct CopyWork {
   CUDA_MEMCPY3D given;
   ipc::Box box;
+  bool within_host;  ///< It has bytes, and neither end is device memory.
 };
 
 struct FillWork {
@@ -63,6 +64,12 @@ struct FreeWork {
   std::shared_ptr<void> memory;
 };
 
+struct ConditionalWork {
+  ipc::Conditional choice;
+  std::vector<std::shared_ptr<Graph>> bodies;
+  CUcontext context;
+};
+
 /// From bridge.hpp.
 struct ForeignWork {
   StreamWork work;
@@ -70,7 +77,7 @@ struct ForeignWork {
 };
 
 using Work = std::variant<EmptyWork, KernelWork, CopyWork, FillWork, HostWork, RecordWork, WaitWork,
-                          ChildWork, AllocWork, FreeWork, ForeignWork>;
+                          ChildWork, AllocWork, FreeWork, ConditionalWork, ForeignWork>;
 
 // These check their arguments as the driver does.
 

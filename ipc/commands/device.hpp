@@ -18,7 +18,8 @@ struct BlobRead {
   using Reply = std::uint64_t;
 };
 
-/// Replies once the commands before it have been taken in.
+/// Replies once the commands before it have been taken in, and the frees among them that wait for
+/// no work have taken effect.
 struct Flush {
   using Reply = Done;
 };

@@ -5,6 +5,13 @@
 
 namespace ctxbroker::ipc {
 
+/// Replies with the first gap in the packed band that the broker knows to be large enough, or with
+/// 0. It reserves nothing.
+struct RangeSuggest {
+  std::uint64_t size, alignment;
+  Address after;  ///< A suggestion that did not work, or 0.
+  using Reply = Address;
+};
 /// Gives the broker addresses to place allocations in. May fail with kAddressTaken.
 struct RangeAdd {
   Address address;
@@ -54,6 +61,9 @@ struct MemoryQuery {
   struct Reply {
     std::uint64_t free, total, session, broker, sessions;
     std::uint64_t retiring;  ///< Not 0 if freed memory still waits for this session's work.
+    /// `free`, once other sessions' frees have taken effect and dead clients' sessions have ended.
+    std::uint64_t free_soon;
+    std::uint64_t just_died;  ///< Not 0 while a client that died moments ago still has memory.
   };
 };
 
@@ -95,6 +105,7 @@ struct PagesImport {
 
 // clang-format off
 #define CTXBROKER_MEMORY_COMMANDS(ROW) \
+  ROW(RangeSuggest) \
   ROW(RangeAdd) \
   ROW(Allocate) \
   ROW(Free) \

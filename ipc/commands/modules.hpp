@@ -12,7 +12,7 @@ struct JitOption {
 /// Whether the option is such a one. The others carry pointers, and never leave the client.
 [[nodiscard]] constexpr bool is_plain_jit_option(std::uint32_t option) {
   return option <= 1 || (option >= 7 && option <= 16) || (option >= 20 && option <= 24) ||
-         (option >= 29 && option <= 34);
+         (option >= 29 && option <= 35);
 }
 /// A call that compiles does not fail by its reply's code, so that its logs come back too.
 /// Tail: the information log, the error log and the failure's message.
@@ -53,11 +53,17 @@ struct Parameter {
 enum FunctionAttribute : std::uint32_t {
   kMaxBlockThreads = 0,
   kStaticSharedBytes = 1,
+  kLocalBytes = 3,
   kMaxDynamicSharedBytes = 8,
-  kFunctionAttributes = 16,
+  kRequiredClusterWidth = 11,  ///< The height and the depth follow.
+  kFirstAttributeAfterCuda13 = 16,
+  kFunctionSharedMode = 17,
+  kFunctionAttributes = 18,
   kCacheConfig = 100,  ///< Only for FunctionSet.
 };
 using FunctionAttributes = std::array<std::int32_t, kFunctionAttributes>;
+/// The value of an attribute that is newer than the broker's driver.
+inline constexpr std::int32_t kUnknownAttribute = INT32_MIN;
 
 /// Fails unless the kernel exists, but does not load it. Tail: the name.
 struct FunctionFind {
@@ -81,10 +87,24 @@ struct LaunchShape {
   std::uint32_t shared_bytes;
   std::array<std::uint8_t, 3> cluster;  ///< All 0 if the launch gives none.
   std::uint8_t cluster_policy;          ///< A CUclusterSchedulingPolicy.
-  std::uint16_t cooperative;
-  std::uint16_t programmatic;  ///< May start before the kernel ahead of it has ended.
+  std::uint8_t cooperative;
+  std::uint8_t programmatic;  ///< May start before the kernel ahead of it has ended.
+  std::uint8_t cluster_mode;  ///< A CUlaunchAttributePortableClusterMode.
+  std::uint8_t shared_mode;   ///< A CUsharedMemoryMode.
   auto operator<=>(const LaunchShape&) const = default;  // NOLINT(modernize-use-nullptr)
 };
+/// The CUlaunchAttributeIDs of the two modes, which the headers of CUDA 13.0 lack.
+inline constexpr int kClusterModeAttribute = 17, kSharedModeAttribute = 18;
+/// A shared-memory mode from this one on lifts the function's own limit.
+inline constexpr int kSharedModeBeyondLimit = 2;
+
+/// Fails as a launch of this shape would, but runs nothing. A launch has no reply to fail with.
+struct LaunchCheck {
+  Id function;
+  LaunchShape shape;
+  using Reply = Done;
+};
+
 enum class OccupancyKind : std::uint32_t {
   kBlocksPerMultiprocessor,  ///< `argument` has the flags.
   kSharedBytesPerBlock,      ///< `argument` has the blocks on a multiprocessor.
@@ -129,6 +149,7 @@ struct LinkDestroy {
   ROW(FunctionFind) \
   ROW(FunctionGet) \
   ROW(FunctionSet) \
+  ROW(LaunchCheck) \
   ROW(Occupancy) \
   ROW(LinkCreate) \
   ROW(LinkAdd) \

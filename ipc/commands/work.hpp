@@ -1,4 +1,4 @@
-// Work, and graphs of it. Each address is device or pinned memory.
+// Copies, fills and launches. Each address is device or pinned memory.
 #pragma once
 
 #include "ipc/commands/modules.hpp"
@@ -57,35 +57,13 @@ struct Launch {
   Slot stream;
 };
 
-/// Followed by the indices of earlier nodes, as uint32s, and then by a Copy, CopyBox, Fill or
-/// Launch with its tail, whose stream is ignored. A node of 0 bytes does nothing.
-struct GraphNode {
-  std::uint32_t dependencies, opcode, bytes;
-};
-/// The blob holds GraphNodes.
-struct GraphBuild {
-  Id graph;
-  using Reply = Done;
-};
-struct GraphLaunch {
-  Id graph;
-  Slot stream;
-};
-/// Takes effect when all the work queued so far has finished.
-struct GraphDestroy {
-  Id graph;
-};
-
 // clang-format off
 #define CTXBROKER_WORK_COMMANDS(ROW) \
   ROW(Copy) \
   ROW(CopyBox) \
   ROW(Write) \
   ROW(Fill) \
-  ROW(Launch) \
-  ROW(GraphBuild) \
-  ROW(GraphLaunch) \
-  ROW(GraphDestroy)
+  ROW(Launch)
 // clang-format on
 
 }  // namespace ctxbroker::ipc

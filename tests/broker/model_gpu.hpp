@@ -79,7 +79,7 @@ class ModelGpu {
       FAIL();
     }
     void copy(const ipc::Box& /*box*/) override { FAIL(); }
-    void replay(const broker::DriverGraph& /*graph*/) override { FAIL(); }
+    void replay(broker::DriverGraph& /*graph*/) override { FAIL(); }
     void write(ipc::Address /*to*/, ipc::Bytes /*data*/) override { FAIL(); }
 
    private:

@@ -11,7 +11,10 @@ set_source_files_properties(trace/edges.cpp trace/sequence.cpp PROPERTIES COMPIL
 
 ctxbroker_test(driver_api_test
   SOURCES client.cpp context_test.cpp cublas_pool_test.cpp devices_test.cpp differential_test.cpp
-          graph_test.cpp limit_test.cpp memory_test.cpp module_test.cpp process_test.cpp
+          graph_branch_test.cpp graph_condition_test.cpp graph_schedule_test.cpp graph_test.cpp
+          graph_update_test.cpp launch_test.cpp limit_test.cpp memory_test.cpp module_test.cpp
+          process_test.cpp promise_test.cpp version_test.cpp
+          ${PROJECT_SOURCE_DIR}/clientlib/cuda/graph/schedule.cpp
   LIBRARIES test_support ctxbroker::cuda driver_test_kernels Threads::Threads)
 add_dependencies(driver_api_test driver_trace)
 target_link_options(driver_api_test PRIVATE -Wl,--export-dynamic-symbol=cublasCreate_v2)

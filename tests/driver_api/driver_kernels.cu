@@ -19,6 +19,25 @@ extern "C" __global__ void mix(std::uint8_t* to, const std::uint8_t* from, std::
 }
 CTXBROKER_HOST_KERNEL(mix);
 
+// Sets a graph's condition to the first of the words.
+extern "C" __global__ void choose(cudaGraphConditionalHandle condition,
+                                  const std::uint32_t* words) {
+  cudaGraphSetConditional(condition, words[0]);
+}
+CTXBROKER_HOST_KERNEL(choose);
+
+// Takes 1 from the first of the words, and sets a graph's condition to what is left.
+extern "C" __global__ void count_down(cudaGraphConditionalHandle condition, std::uint32_t* words) {
+  cudaGraphSetConditional(condition, --words[0]);
+}
+CTXBROKER_HOST_KERNEL(count_down);
+
+// Writes how many of these ran before it.
+extern "C" __global__ void take_turn(std::uint32_t* turns, std::uint32_t* own) {
+  *own = atomicAdd(turns, 1U);
+}
+CTXBROKER_HOST_KERNEL(take_turn);
+
 #ifdef __CUDACC__
 #include <cooperative_groups.h>
 

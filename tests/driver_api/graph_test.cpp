@@ -3,65 +3,15 @@
 
 #include <set>
 
-#include "tests/driver_api/client.hpp"
+#include "tests/driver_api/graph_support.hpp"
 
 namespace ctxbroker::test {
 namespace {
 
 using testing::UnorderedElementsAre;
-using Nodes = std::vector<CUgraphNode>;
 
 class Graphs : public EveryDriver {};
 CTXBROKER_ON_EVERY_DRIVER(Graphs);
-
-CUgraph new_graph() { return get(cuGraphCreate, 0U); }
-CUgraphExec instantiate(CUgraph graph, unsigned long long flags = 0) {
-  return get(cuGraphInstantiate, graph, flags);
-}
-
-/// Adds a node with one of the cuGraphAdd functions.
-template <class Add, class... Rest>
-CUgraphNode add(Add function, CUgraph graph, const Nodes& after, Rest... rest) {
-  return get(function, graph, after.data(), after.size(), rest...);
-}
-
-CUgraphNode add_triple(const Client& client, CUgraph graph, const Nodes& after, CUdeviceptr words,
-                       std::uint32_t addend) {
-  TripleAndAdd arguments(words, addend);
-  const auto kernel = one_block(client.triple_and_add_function, kWords, arguments.list);
-  return add(cuGraphAddKernelNode, graph, after, &kernel);
-}
-
-CUDA_MEMSET_NODE_PARAMS fill_of(CUdeviceptr words, unsigned value) {
-  return {words, 0, value, sizeof(std::uint32_t), kWords, 1};
-}
-
-Nodes nodes_of(CUgraph graph, decltype(cuGraphGetNodes)* list = cuGraphGetNodes) {
-  std::size_t count = 0;
-  OK(list(graph, nullptr, &count));
-  Nodes nodes(count);
-  if (count > 0) OK(list(graph, nodes.data(), &count));
-  return nodes;
-}
-
-Nodes neighbours(decltype(cuGraphNodeGetDependencies)* list, CUgraphNode node) {
-  Nodes nodes(8);
-  std::size_t count = nodes.size();
-  OK(list(node, nodes.data(), nullptr, &count));
-  nodes.resize(count);
-  return nodes;
-}
-
-Words run_and_read(CUgraphExec graph, CUdeviceptr words, CUstream stream) {
-  OK(cuGraphLaunch(graph, stream));
-  return read(words, stream);
-}
-
-CUgraph capture(CUstream stream, const std::function<void()>& body) {
-  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-  body();
-  return get_of(cuStreamEndCapture, stream);
-}
 
 CLIENT_TEST(Graphs, AHandBuiltOneCanBeInspectedEditedClonedAndNested) {
   const CUdeviceptr words = filled(0);

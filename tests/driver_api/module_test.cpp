@@ -1,4 +1,5 @@
 // Modules, libraries, the linker, kernel attributes and special launches.
+#include <cstring>
 #include <fstream>
 #include <numeric>
 
@@ -272,6 +273,12 @@ GPU_CLIENT_TEST(Modules, GridsCooperateClusterAndUseTensorMaps) {
   void* tile_arguments[] = {&map, &x, &y, &tile};
   launch(client.function("load_tile"), tile_arguments);
   EXPECT_THAT(read(tile, nullptr, 8), ElementsAre(20, 21, 22, 23, 28, 29, 30, 31));
+  alignas(64) std::array<std::byte, sizeof map + 16> room{};
+  OK(cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(&room[16]),
+                            CU_TENSOR_MAP_DATA_TYPE_UINT32, 2, pointer_to(words), extent, &stride,
+                            box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_NONE,
+                            CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  EXPECT_EQ(std::memcmp(&room[16], &map, sizeof map), 0) << "the alignment does not matter";
   OK(cuTensorMapReplaceAddress(&map, pointer_to(filled(9))));
   launch(client.function("load_tile"), tile_arguments);
   EXPECT_THAT(read(tile, nullptr, 8), Each(9U));

@@ -26,11 +26,12 @@ void* look_up(const std::string& name, int version, cuuint64_t flags = 0) {
 
 TEST_P(DropIn, GetProcAddressGivesEachVersionAndPerThreadForm) {
   in_processes(1, [](int) {
+    const int driver_version = get(cuDriverGetVersion);
     for (const TableRow& row : symbol_table()) {
       SCOPED_TRACE(row.symbol);
       EXPECT_NE(exported(row.symbol), nullptr);
       EXPECT_NE(exported(row.per_thread_symbol()), nullptr);
-      if (row.version == 0) continue;
+      if (row.version == 0 || row.version > driver_version) continue;
       EXPECT_EQ(look_up(row.base_name(), row.version), behind_stub(row.symbol));
       if (row.version < 7000) continue;
       EXPECT_EQ(

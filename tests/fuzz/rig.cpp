@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "broker/host/driver.hpp"
+#include "broker/host/graph.hpp"
 #include "broker/host/module.hpp"
 #include "broker/host/stream.hpp"
 #include "ipc/image.hpp"
@@ -25,11 +26,42 @@ std::uint64_t trim(std::uint64_t& count, std::uint64_t most) {
   return excess;
 }
 
-/// Keeps the end of each piece of work, which is where a missing check would show.
-template <class Sink>
-class Trimmed : public Sink {
- public:
-  explicit Trimmed(std::unique_ptr<Sink> real) : inner(std::move(real)) {}
+// These keep the end of each piece of work, which is where a missing check would show.
+
+ipc::Box trimmed(ipc::Box box) {
+  const std::uint64_t x = trim(box.width, kMostBytes);
+  const std::uint64_t y = trim(box.height, kMostRows);
+  const std::uint64_t z = trim(box.depth, kMostRows);
+  for (ipc::Pitched* end : {&box.to, &box.from}) end->address = end->row(y, z) + x;
+  return box;
+}
+
+ipc::Fill trimmed(ipc::Fill fill) {
+  fill.to += trim(fill.count, kMostBytes) * fill.width + trim(fill.rows, kMostRows) * fill.pitch;
+  return fill;
+}
+
+NodeWork tamed(NodeWork work) {
+  if (auto* box = std::get_if<ipc::Box>(&work)) *box = trimmed(*box);
+  if (auto* fill = std::get_if<ipc::Fill>(&work)) *fill = trimmed(*fill);
+  // No stand-in kernel would ever end a loop.
+  if (auto* conditional = std::get_if<ipc::Conditional>(&work);
+      conditional != nullptr && conditional->kind == ipc::Conditional::Kind::kWhile)
+    conditional->kind = ipc::Conditional::Kind::kIf;
+  return work;
+}
+
+struct TameGraph : host::Graph {
+  using Graph::Graph;
+  void update(std::uint32_t node, NodeWork work) override {
+    Graph::update(node, tamed(std::move(work)));
+  }
+};
+
+struct TameStream : DriverStream {
+  explicit TameStream(std::unique_ptr<DriverStream> real) : inner(std::move(real)) {}
+
+  const std::unique_ptr<DriverStream> inner;
 
   void launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) override {
     inner->launch(function, shape, parameters);
@@ -38,44 +70,13 @@ class Trimmed : public Sink {
     const std::uint64_t skipped = trim(size, kMostBytes);
     inner->copy(to + skipped, from + skipped, size);
   }
-  void copy(const ipc::Box& whole) override {
-    ipc::Box box = whole;
-    const std::uint64_t x = trim(box.width, kMostBytes);
-    const std::uint64_t y = trim(box.height, kMostRows);
-    const std::uint64_t z = trim(box.depth, kMostRows);
-    for (ipc::Pitched* end : {&box.to, &box.from}) end->address = end->row(y, z) + x;
-    inner->copy(box);
-  }
-  void fill(const ipc::Fill& whole) override {
-    ipc::Fill fill = whole;
-    fill.to += trim(fill.count, kMostBytes) * fill.width + trim(fill.rows, kMostRows) * fill.pitch;
-    inner->fill(fill);
-  }
-
-  const std::unique_ptr<Sink> inner;
-};
-
-struct Graph : Trimmed<DriverGraph> {
-  using Trimmed::Trimmed;
-  void add_node(std::span<const std::uint32_t> dependencies,
-                const std::function<void()>& give) override {
-    inner->add_node(dependencies, give);
-  }
-  void finish() override { inner->finish(); }
-  // Only replay updates a graph, and the rig has none.
-  void update(std::uint32_t /*node*/, DriverFunction& /*function*/,
-              const ipc::LaunchShape& /*shape*/, Bytes /*parameters*/) override {}
-};
-
-struct TameStream : Trimmed<DriverStream> {
-  using Trimmed::Trimmed;
+  void copy(const ipc::Box& box) override { inner->copy(trimmed(box)); }
+  void fill(const ipc::Fill& fill) override { inner->fill(trimmed(fill)); }
   EventRef record(bool timing) override { return inner->record(timing); }
   void wait(const DriverEvent& event) override { inner->wait(event); }
   [[nodiscard]] bool idle() const override { return inner->idle(); }
   void write(Address to, Bytes data) override { inner->write(to, data); }
-  void replay(const DriverGraph& graph) override {
-    inner->replay(*static_cast<const Graph&>(graph).inner);
-  }
+  void replay(DriverGraph& graph) override { inner->replay(graph); }
   void run(const kernels::Collective& whole) override {
     kernels::Collective collective = whole;
     trim(collective.count, kMostBytes);
@@ -145,8 +146,9 @@ std::unique_ptr<DriverStream> TameDriver::create_stream(int /*priority*/) {
   return std::make_unique<TameStream>(host::make_stream(queue_));
 }
 
-std::unique_ptr<DriverGraph> TameDriver::create_graph() {
-  return std::make_unique<Graph>(host::make_graph());
+std::unique_ptr<DriverGraph> TameDriver::create_graph(GraphDescription description) {
+  for (GraphDescription::Node& node : description.nodes) node.work = tamed(std::move(node.work));
+  return std::make_unique<TameGraph>(std::move(description));
 }
 
 std::unique_ptr<DriverModule> TameDriver::load(ModuleSource source, JitLog& log) {

@@ -30,7 +30,7 @@ class TameDriver : public broker::Driver {
   [[nodiscard]] bool idle() const override { return queue_.reached(queue_.last()); }
   broker::Lease reserve(ipc::Address address, std::uint64_t size) override;
   std::unique_ptr<broker::DriverStream> create_stream(int priority) override;
-  std::unique_ptr<broker::DriverGraph> create_graph() override;
+  std::unique_ptr<broker::DriverGraph> create_graph(broker::GraphDescription description) override;
   std::unique_ptr<broker::DriverModule> load(broker::ModuleSource source,
                                              broker::JitLog& log) override;
 

@@ -198,12 +198,15 @@ Blob script(const Steps&... steps) {
               step(Step::kRunWork));
 }
 
-template <class Command, class... Tail>
-Blob node(std::uint32_t after, const Command& command, const Tail&... tail) {
-  const Blob work = join(command, tail...);
-  return join(GraphNode{1, static_cast<std::uint32_t>(opcode_of(command)),
-                        static_cast<std::uint32_t>(work.size())},
-              after, work);
+template <class... Parts>
+Blob work(NodeWork::Kind kind, const Parts&... parts) {
+  const Blob bytes = join(parts...);
+  return join(NodeWork{kind, static_cast<std::uint32_t>(bytes.size())}, bytes);
+}
+
+/// A node of the outermost graph, with one dependency.
+Blob node(std::uint32_t after, const Blob& its_work) {
+  return join(GraphNode{0, 1}, after, its_work);
 }
 
 Blob post(int seat, OperationKind kind, std::uint32_t peer = 0, std::uint8_t fold = 0,
@@ -223,6 +226,13 @@ std::vector<Blob> seeds() {
                            by(0, ModuleLoad{1}, JitOption{}), by(0, FunctionGet{1, 2}, "k"));
   const Blob pair = join(by(0, CommJoin{1, {1, 2}, 0, 2}), by(0, CommStatus{1}),
                          by(1, CommJoin{1, {1, 2}, 1, 2}));
+  const Blob filling = work(NodeWork::Kind::kFill, fill);
+  const Blob copying = work(NodeWork::Kind::kCopy, box.box);
+  const Blob launching = work(NodeWork::Kind::kLaunch, launch, parameters);
+  const Blob chain =
+      join(GraphNode{}, NodeWork{}, node(0, filling), node(1, copying), node(2, launching));
+  const Blob choosing =
+      work(NodeWork::Kind::kConditional, Conditional{1, Conditional::Kind::kSwitch, 2});
   const Address spare = word(0, 4 * kRangeStep);
 
   std::vector<Blob> all{
@@ -251,15 +261,16 @@ std::vector<Blob> seeds() {
              by(0, Occupancy{2, launch.shape}), by(0, launch, parameters), step(Step::kReport),
              by(0, GlobalGet{1}, "v"), by(0, Write{word(3)}, "x"), by(0, ModuleList{1}),
              by(0, BlobRead{}), by(0, ModuleUnload{1})),
+      script(module, by(0, BlobWrite{}, chain), by(0, GraphBuild{1}), by(0, GraphLaunch{1}),
+             by(0, GraphUpdate{1}, 1, copying, 3, NodeWork{}), by(0, GraphLaunch{1}),
+             by(0, GraphDestroy{1})),
+      script(module, by(0, BlobWrite{}, chain), by(0, GraphBuild{1}), by(0, GateWait{1}),
+             by(0, GraphUpdate{1}, 0, launching), by(0, GraphLaunch{1}), by(0, ModuleUnload{1}),
+             by(0, GraphDestroy{1}), by(0, GateOpen{1})),
       script(module,
-             by(0, BlobWrite{}, GraphNode{}, node(0, fill), node(1, box),
-                node(2, launch, parameters), node(0, Copy{word(1), word(1, 8), 8})),
-             by(0, GraphBuild{1}), by(0, GraphLaunch{1}), by(0, GraphDestroy{1})),
-      script(
-          module,
-          by(0, BlobWrite{}, GraphNode{}, node(0, fill), node(1, box), node(2, launch, parameters)),
-          by(0, GraphBuild{1}), by(0, GateWait{1}), by(0, GraphLaunch{1}), by(0, ModuleUnload{1}),
-          by(0, GraphDestroy{1}), by(0, GateOpen{1})),
+             by(0, BlobWrite{}, Condition{1, 1}, chain, node(3, choosing), GraphNode{2}, filling),
+             by(0, GraphBuild{1, 1}), by(0, GraphLaunch{1}), by(0, LaunchCheck{2, launch.shape}),
+             by(0, RangeSuggest{kRangeStep, kPageBytes})),
       script(by(0, LimitRaise{2 << 20, 1}), by(0, NoteRefusal{1}, "cuCall"), by(0, NoteDevice{1}),
              by(0, TensorMapEncode{}), by(0, LinkCreate{1}), by(0, LinkAdd{1, 0, 1}, "n"),
              by(1, LinkComplete{1}), by(2, LinkDestroy{1})),

@@ -15,6 +15,7 @@ struct Capture {
   std::uint64_t id;
   GraphRef graph;  ///< Null once it has ended.
   CUstreamCaptureMode mode;
+  bool made_graph;  ///< Otherwise the graph has an owner already.
   std::thread::id thread = std::this_thread::get_id();
   bool spoiled = false;
   std::vector<StreamRef> streams;  ///< The first began it.
@@ -86,8 +87,8 @@ CUresult begin(CUstream handle, CUstreamCaptureMode mode, CUgraph into,
   require(stream->kind != Stream::Kind::kLegacy, "the legacy stream cannot be captured",
           CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   require(!stream->capturing(), "the stream is capturing already", CUDA_ERROR_ILLEGAL_STATE);
-  const auto capture = std::make_shared<Capture>(
-      Capture{++last_id, into != nullptr ? graph_of(into) : Graph::create(), mode});
+  const auto capture = std::make_shared<Capture>(Capture{
+      ++last_id, into != nullptr ? graph_of(into) : Graph::create(), mode, into == nullptr});
   for (CUgraphNode node : after) std::ignore = capture->graph->own(node);
   open_captures().insert(capture);
   ++open_count;
@@ -235,7 +236,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* result) {
                                                  : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
   const GraphRef graph = end(capture);
   if (outcome != kOk || result == nullptr) return outcome;
-  program_graphs()[graph->handle()] = graph;
+  if (capture->made_graph) program_graphs()[graph->handle()] = graph;
   return give(result, graph->handle());
 }
 

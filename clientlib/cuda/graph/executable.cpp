@@ -1,238 +1,130 @@
 #include "clientlib/cuda/graph/executable.hpp"
 
-#include "clientlib/cuda/event.hpp"
-#include "clientlib/cuda/launch.hpp"
-#include "clientlib/cuda/regions.hpp"
-
 namespace ctxbroker::cuda {
 namespace {
 
-template <class... Cases>
-struct Overloaded : Cases... {
-  using Cases::operator()...;
-};
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
-
-/// A graph in the broker.
-class RealGraph {
- public:
-  RealGraph(core::SessionRef session, Bytes nodes) : session_(std::move(session)) {
-    const auto calling = session_->channel.lock_calls();
-    session_->channel.write_blob({&nodes, 1});
-    session_->channel.call(ipc::GraphBuild{id_});
-  }
-  RealGraph(const RealGraph&) = delete;
-  ~RealGraph() {
-    session_->channel.quietly([&] { session_->channel.post(ipc::GraphDestroy{id_}); });
-  }
-
-  [[nodiscard]] ipc::Id id() const { return id_; }
-
- private:
-  core::SessionRef session_;
-  ipc::Id id_ = session_->new_id();
-};
-
-using Step = std::variant<std::unique_ptr<RealGraph>, Work>;
-
-/// Flattens a graph into steps. Its nodes are numbered as they are added.
-class Planner {
- public:
-  explicit Planner(Context& context) : context_(context) {}
-
-  /// Adds the graph after the nodes `entry`. Returns the numbers of its last nodes.
-  std::vector<std::size_t> add_graph(const Graph& graph, const std::vector<std::size_t>& entry,
-                                     const std::set<const Node*>& skipped) {
-    std::map<const Node*, std::size_t> numbers;
-    std::vector<std::size_t> leaves = graph.nodes().empty() ? entry : std::vector<std::size_t>();
-    for (const Node* node : graph.sorted()) {
-      std::vector<std::size_t> after =
-          node->dependencies.empty() ? entry : std::vector<std::size_t>();
-      for (const Node* dependency : node->dependencies) after.push_back(numbers[dependency]);
-      if (skipped.contains(node)) {
-        add_node(after, {}, {});
-      } else {
-        std::visit([&](const auto& work) { add(work, after); }, node->work);
-      }
-      numbers[node] = count_ - 1;
-      if (node->dependents.empty()) leaves.push_back(count_ - 1);
+/// Nodes pair up by the order in which they were added. It does not look into child graphs.
+CUgraphExecUpdateResultInfo compare(const Graph& old_graph, const Graph& new_graph) {
+  const auto& old_nodes = old_graph.nodes();
+  const auto& new_nodes = new_graph.nodes();
+  if (old_nodes.size() != new_nodes.size()) return {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
+  std::unordered_map<const Node*, const Node*> twins;
+  for (std::size_t i = 0; i < old_nodes.size(); ++i) twins[new_nodes[i].get()] = old_nodes[i].get();
+  for (const auto& node : new_nodes) {
+    const Node& twin = *twins[node.get()];
+    if (!std::ranges::equal(node->dependencies, twin.dependencies, {},
+                            [&](const Node* each) { return twins[each]; })) {
+      return {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node->handle()};
     }
-    return leaves;
+    if (node->work.index() != twin.work.index())
+      return {CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node->handle()};
   }
+  return {CU_GRAPH_EXEC_UPDATE_SUCCESS};
+}
 
-  std::vector<Step> finish() {
-    close_run();
-    return std::move(steps_);
-  }
+/// For two child nodes or two conditional nodes: whether only the work within them differs.
+bool have_same_structure(const Work& first, const Work& second) {
+  if (const auto* conditional = std::get_if<ConditionalWork>(&first);
+      conditional != nullptr && conditional->choice != std::get<ConditionalWork>(second).choice)
+    return false;
+  return std::ranges::equal(graphs_in(first), graphs_in(second),
+                            [](const GraphRef& one, const GraphRef& other) {
+                              return compare(*one, *other).result == CU_GRAPH_EXEC_UPDATE_SUCCESS;
+                            });
+}
 
-  /// What a launch leaves allocated.
-  std::map<Address, std::shared_ptr<core::Allocation>> allocations;
-
- private:
-  using After = std::vector<std::size_t>;
-
-  void add_node(const After& after, ipc::Opcode opcode, Bytes head, Bytes tail = {}) {
-    std::vector<std::uint32_t> dependencies;
-    // The stream's order covers those of earlier runs.
-    for (const std::size_t number : after) {
-      if (number >= run_start_)
-        dependencies.push_back(static_cast<std::uint32_t>(number - run_start_));
-    }
-    ipc::append(
-        run_, ipc::bytes_of(ipc::GraphNode{static_cast<std::uint32_t>(dependencies.size()),
-                                           static_cast<std::uint32_t>(opcode),
-                                           static_cast<std::uint32_t>(head.size() + tail.size())}));
-    for (const Bytes part : {std::as_bytes(std::span(dependencies)), head, tail})
-      ipc::append(run_, part);
-    run_has_work_ |= !head.empty();
-    ++count_;
-  }
-
-  template <class Command>
-  void add_command(const After& after, const Command& command, Bytes tail = {}) {
-    add_node(after, ipc::opcode_of(command), ipc::bytes_of(command), tail);
-  }
-
-  void add_step(Work work) {
-    close_run();
-    steps_.emplace_back(std::move(work));
-    run_start_ = ++count_;
-  }
-
-  void close_run() {
-    if (run_has_work_) steps_.emplace_back(std::make_unique<RealGraph>(context_.session(), run_));
-    run_.clear();
-    run_has_work_ = false;
-  }
-
-  void add(const KernelWork& work, const After& after) {
-    if (&work.function->context.gpu != &context_.gpu)
-      refuse("a graph with kernels on several GPUs");
-    core::Function& code = work.function->code();
-    check_attributes(code, work.shape);
-    add_command(after, ipc::Launch{code.id, work.shape}, work.parameters);
-  }
-
-  void add(const CopyWork& work, const After& after) {
-    if (!is_direct(work, *context_.session())) return add_step(work);
-    add_command(after, ipc::CopyBox{work.box});
-  }
-
-  void add(const FillWork& work, const After& after) {
-    const std::optional<Region> region = regions().find(work.fill.to);
-    if (region && region->kind == Region::Kind::kRegistered) return add_step(work);
-    add_command(after, work.fill);
-  }
-
-  void add(const ChildWork& work, const After& after) {
-    add_node(add_graph(*work.graph, after, {}), {}, {});
-  }
-  void add(const EmptyWork& /*work*/, const After& after) { add_node(after, {}, {}); }
-
-  void add(const AllocWork& work, const After& after) {
-    allocations[work.memory->address] = work.memory;
-    add_node(after, {}, {});
-  }
-
-  void add(const FreeWork& work, const After& after) {
-    allocations.erase(work.address);
-    add_node(after, {}, {});
-  }
-
-  template <class Other>
-  void add(const Other& work, const After& /*after*/) {
-    add_step(work);
-  }
-
-  Context& context_;
-  std::vector<Step> steps_;
-  std::vector<std::byte> run_;
-  bool run_has_work_ = false;
-  std::size_t run_start_ = 0;
-  std::size_t count_ = 0;
-};
-
-void run_step(const Work& step, Stream& stream) {
-  std::visit(
-      Overloaded{
-          [&](const CopyWork& work) {
-            stream.core->synchronize();  // A graph reads even pageable memory in its order.
-            run(work, stream);
-          },
-          [&](const FillWork& work) { run(work, stream); },
-          [&](const HostWork& work) { run(work, stream); },
-          [&](const RecordWork& work) { work.event->record(*stream.core); },
-          [&](const WaitWork& work) { work.event->hold_back(stream); },
-          [&](const ForeignWork& work) { work.work(std::vector(work.streams, stream.core)); },
-          [](const auto& /*in_a_real_graph*/) {},
-      },
-      step);
+void check_outermost(const Graph& graph) {
+  require(!graph.is_body, "a conditional node's body cannot be instantiated",
+          CUDA_ERROR_NOT_SUPPORTED);
+  for (const Condition& condition : *graph.conditions)
+    require(!condition.first_body.expired(), "a conditional handle has no node");
 }
 
 }  // namespace
 
-struct Executable::Plan {
-  const Gpu* gpu;
-  std::vector<Step> steps;
-  std::map<Address, std::shared_ptr<core::Allocation>> allocations;
-  std::map<std::shared_ptr<UserObject>, std::uint64_t> user_objects;
-};
-
-void Executable::replace(const Graph& source) {
-  std::ignore = source.sorted();
-  if (!graph_) {
-    for (const auto& node : source.nodes()) places_.emplace(node->id, places_.size());
-  }
+Executable::Executable(const Graph& source, cuuint64_t instantiation_flags)
+    : flags(instantiation_flags) {
+  check_outermost(source);
   graph_ = source.clone();
-  changed();
+  learn_twins(*graph_);
 }
 
-std::size_t Executable::place_of(CUgraphNode original) const {
-  const auto found = places_.find(node_of(original).id);
-  require(found != places_.end(), "the node is not of the graph that was instantiated");
-  return found->second;
+void Executable::learn_twins(const Graph& snapshot) {
+  for (const auto& node : snapshot.nodes()) {
+    twins_[node->original] = node;
+    for (const GraphRef& inner : graphs_in(node->work)) learn_twins(*inner);
+  }
 }
 
-Node& Executable::twin_of(CUgraphNode original) { return *graph_->nodes()[place_of(original)]; }
+Node& Executable::twin_of(CUgraphNode original) {
+  const auto found = twins_.find(node_of(original).id);
+  const std::shared_ptr<Node> twin = found != twins_.end() ? found->second.lock() : nullptr;
+  require(twin != nullptr, "the node is not of the graph that was instantiated");
+  return *twin;
+}
+
+void Executable::set(Node& twin, const Work& work, bool enabled) {
+  const std::span<const GraphRef> inner = graphs_in(work);
+  if (!inner.empty() && have_same_structure(twin.work, work)) {
+    for (std::size_t i = 0; i < inner.size(); ++i) take_work(*graphs_in(twin.work)[i], *inner[i]);
+    return;
+  }
+  if (plan_ && (!inner.empty() || !plan_->update(twin, work, enabled))) plan_.reset();
+  twin.work = clone_work(work);
+  twin.enabled = enabled;
+}
+
+void Executable::take_work(Graph& snapshot, const Graph& source) {
+  for (std::size_t i = 0; i < source.nodes().size(); ++i) {
+    Node& twin = *snapshot.nodes()[i];
+    set(twin, source.nodes()[i]->work, twin.enabled);
+  }
+  snapshot.user_objects = source.user_objects;
+}
+
+CUgraphExecUpdateResultInfo Executable::update(const Graph& source) {
+  check_outermost(source);
+  const CUgraphExecUpdateResultInfo outcome = compare(*graph_, source);
+  if (outcome.result != CU_GRAPH_EXEC_UPDATE_SUCCESS) return outcome;
+  if (!std::ranges::equal(*graph_->conditions, *source.conditions, {}, &Condition::start,
+                          &Condition::start))
+    plan_.reset();
+  *graph_->conditions = *source.conditions;
+  try {
+    take_work(*graph_, source);
+  } catch (const Failure&) {
+    // No launch may run a mix of the two graphs. With no plan, the fault shows again at each one.
+    plan_.reset();
+    take_work(*graph_, source);
+    throw;
+  }
+  return outcome;
+}
 
 void Executable::prepare(Context& context) {
-  if (plan_ && plan_->gpu == &context.gpu) return;
-  std::set<const Node*> skipped;
-  for (const std::size_t place : disabled) skipped.insert(graph_->nodes()[place].get());
-  Planner planner(context);
-  planner.add_graph(*graph_, {}, skipped);
-  plan_ = std::make_shared<Plan>(
-      Plan{&context.gpu, planner.finish(), std::move(planner.allocations), graph_->user_objects});
+  if (!plan_ || &plan_->gpu() != &context.gpu) plan_ = std::make_shared<Plan>(*graph_, context);
 }
 
 void Executable::launch(Stream& stream) {
-  std::unique_lock lock(graph_mutex());
-  prepare(stream.context);
-  const std::shared_ptr<const Plan> plan = plan_;
-  lock.unlock();
-
   const std::lock_guard launching(launch_mutex_);
-  for (const auto& [address, memory] : plan->allocations) {
-    regions().add({address, memory->size, Region::Kind::kGraph, &stream.context, memory});
-  }
   stream.run([&] {
-    // Launches of one graph never overlap. A single real graph sees to that by itself.
-    const bool in_parts = plan->steps.size() > 1;
-    if (in_parts && last_launch_) last_launch_->hold_back(*stream.core);
-    for (const Step& step : plan->steps) {
-      if (const auto* real = std::get_if<std::unique_ptr<RealGraph>>(&step)) {
-        stream.core->submit(ipc::GraphLaunch{(*real)->id()});
-      } else {
-        run_step(std::get<Work>(step), stream);
-      }
+    std::unique_lock lock(graph_mutex());
+    prepare(stream.context);
+    const std::shared_ptr<Plan> plan = plan_;
+    const Plan::Launch launch = plan->next_launch();
+    const auto user_objects = graph_->user_objects;
+    lock.unlock();
+    try {
+      order_.before_launch(stream);
+      plan->run(launch, stream);
+    } catch (...) {
+      lock.lock();
+      plan_.reset();  // The broker may lack some updates.
+      throw;
     }
-    if (!plan->user_objects.empty())
-      stream.context.gpu.callbacks().add(*stream.core, [kept = plan->user_objects](Code) {});
-    if (!in_parts) return;
-    if (!last_launch_)
-      last_launch_ = std::make_unique<core::Event>(stream.context.session(), false);
-    last_launch_->record(*stream.core);
+    if (!user_objects.empty())
+      stream.context.gpu.callbacks().add(*stream.core, [user_objects](Code) {});
+    order_.after_launch(stream);
   });
 }
 

@@ -1,52 +1,44 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <set>
-#include <variant>
-#include <vector>
+#include <unordered_map>
 
-#include "clientlib/core/event.hpp"
-#include "clientlib/cuda/graph/graph.hpp"
+#include "clientlib/cuda/graph/launch_order.hpp"
+#include "clientlib/cuda/graph/plan.hpp"
 
 namespace ctxbroker::cuda {
 
-/// A snapshot of a graph, ready to launch. Its fields need graph_mutex().
-///
-/// Each run of nodes that the broker can do alone becomes one real graph there. The nodes between
-/// such runs (host functions, events, collectives, copies of pageable memory) are queued from here.
+/// A snapshot of a graph, ready to launch. All but launch() needs graph_mutex().
 class Executable {
  public:
-  Executable(const Graph& source, cuuint64_t instantiation_flags) : flags(instantiation_flags) {
-    replace(source);
-  }
+  Executable(const Graph& source, cuuint64_t instantiation_flags);
 
-  /// Takes a new snapshot. The nodes of the first are still known by their place in the order.
-  void replace(const Graph& source);
-  [[nodiscard]] const Graph& graph() const { return *graph_; }
-
-  /// The snapshot's node for one of the first graph. Whoever changes it must call changed().
+  /// The snapshot's node for one of the instantiated graph, of its child graphs or of its bodies.
   [[nodiscard]] Node& twin_of(CUgraphNode original);
-  void changed() { plan_.reset(); }
 
-  /// Builds the real graphs in this context's broker, unless they are there.
+  /// Gives a node of the snapshot other work of the same type, for the launches that come later.
+  void set(Node& twin, const Work& work, bool enabled);
+  /// Gives each node the work of the one at the same place in `source`, if the two graphs match.
+  [[nodiscard]] CUgraphExecUpdateResultInfo update(const Graph& source);
+
+  /// Builds the graphs in this context's broker, unless they are there.
   void prepare(Context& context);
   /// Takes the mutex itself.
   void launch(Stream& stream);
 
   const cuuint64_t flags;
-  std::set<std::size_t> disabled;  ///< By place.
-  [[nodiscard]] std::size_t place_of(CUgraphNode original) const;
+  const std::uint32_t id = new_graph_id();
 
  private:
-  struct Plan;
+  void learn_twins(const Graph& snapshot);
+  void take_work(Graph& snapshot, const Graph& source);
 
   GraphRef graph_;
-  std::map<std::uint64_t, std::size_t> places_;
+  std::unordered_map<std::uint64_t, std::weak_ptr<Node>> twins_;  // By the id of the original.
   std::shared_ptr<Plan> plan_;
 
-  std::mutex launch_mutex_;
-  std::unique_ptr<core::Event> last_launch_;
+  std::mutex launch_mutex_;  // Taken before graph_mutex().
+  LaunchOrder order_;
 };
 
 }  // namespace ctxbroker::cuda

@@ -11,30 +11,12 @@ std::shared_ptr<Executable> executable_of(CUgraphExec handle) {
   return handles<Executable>().find(handle, CUDA_ERROR_INVALID_VALUE);
 }
 
-/// Nodes pair up by the order in which they were added.
-CUgraphExecUpdateResultInfo compare(const Graph& old_graph, const Graph& new_graph) {
-  const auto& old_nodes = old_graph.nodes();
-  const auto& new_nodes = new_graph.nodes();
-  if (old_nodes.size() != new_nodes.size()) return {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
-  std::map<const Node*, const Node*> twins;
-  for (std::size_t i = 0; i < old_nodes.size(); ++i) twins[new_nodes[i].get()] = old_nodes[i].get();
-  for (const auto& node : new_nodes) {
-    const Node& twin = *twins[node.get()];
-    if (!std::ranges::equal(node->dependencies, twin.dependencies, {},
-                            [&](const Node* each) { return twins[each]; })) {
-      return {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node->handle()};
-    }
-    if (node->work.index() != twin.work.index())
-      return {CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node->handle()};
-  }
-  return {CU_GRAPH_EXEC_UPDATE_SUCCESS};
-}
-
-/// The place of a node that can be disabled.
-std::size_t switchable(Executable& executable, CUgraphNode node) {
-  const CUgraphNodeType type = type_of(executable.twin_of(node).work);
-  require(type <= CU_GRAPH_NODE_TYPE_MEMSET, "only kernels, copies and fills can be disabled");
-  return executable.place_of(node);
+/// The snapshot's twin of a node that can be disabled.
+Node& switchable(Executable& executable, CUgraphNode node) {
+  Node& twin = executable.twin_of(node);
+  require(type_of(twin.work) <= CU_GRAPH_NODE_TYPE_MEMSET,
+          "only kernels, copies and fills can be disabled");
+  return twin;
 }
 
 }  // namespace
@@ -80,15 +62,18 @@ CUresult cuGraphExecGetFlags(CUgraphExec handle, cuuint64_t* flags) {
   return give(flags, executable_of(handle)->flags);
 }
 
+CUresult cuGraphExecGetId(CUgraphExec handle, unsigned* id) {
+  return give(id, executable_of(handle)->id);
+}
+
 CUresult cuGraphExecUpdate_v2(CUgraphExec handle, CUgraph graph,
                               CUgraphExecUpdateResultInfo* info) {
   const Lock lock(graph_mutex());
   const auto executable = executable_of(handle);
   const GraphRef source = graph_of(graph);
-  at(info) = compare(executable->graph(), *source);
-  if (info->result != CU_GRAPH_EXEC_UPDATE_SUCCESS) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
-  executable->replace(*source);
-  return kOk;
+  at(info) = {CU_GRAPH_EXEC_UPDATE_ERROR};
+  *info = executable->update(*source);
+  return info->result == CU_GRAPH_EXEC_UPDATE_SUCCESS ? kOk : CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
 }
 
 CUresult cuGraphExecUpdate(CUgraphExec handle, CUgraph graph, CUgraphNode* failed,
@@ -103,17 +88,15 @@ CUresult cuGraphExecUpdate(CUgraphExec handle, CUgraph graph, CUgraphNode* faile
 CUresult cuGraphNodeSetEnabled(CUgraphExec handle, CUgraphNode node, unsigned enabled) {
   const Lock lock(graph_mutex());
   const auto executable = executable_of(handle);
-  const std::size_t place = switchable(*executable, node);
-  if (enabled != 0 ? executable->disabled.erase(place) > 0
-                   : executable->disabled.insert(place).second)
-    executable->changed();
+  Node& twin = switchable(*executable, node);
+  executable->set(twin, twin.work, enabled != 0);
   return kOk;
 }
 
 CUresult cuGraphNodeGetEnabled(CUgraphExec handle, CUgraphNode node, unsigned* enabled) {
   const Lock lock(graph_mutex());
   const auto executable = executable_of(handle);
-  return give(enabled, !executable->disabled.contains(switchable(*executable, node)));
+  return give(enabled, switchable(*executable, node).enabled);
 }
 
 CUresult cuGraphUpload(CUgraphExec handle, CUstream stream) {

@@ -20,6 +20,11 @@ std::map<CUgraph, GraphRef>& program_graphs() { return forever<std::map<CUgraph,
 
 UserObject::~UserObject() { std::thread(destroy, data).detach(); }
 
+std::uint32_t new_graph_id() {
+  static std::atomic<std::uint32_t> last = 0;
+  return ++last;
+}
+
 GraphRef Graph::create() {
   auto graph = std::make_shared<Graph>();
   live_graphs()[graph.get()] = graph;
@@ -45,6 +50,7 @@ GraphRef Graph::clone() const {
       connect(*twins[dependency], *twins[node.get()]);
   }
   copy->user_objects = user_objects;
+  if (!is_body) *copy->conditions = *conditions;
   return copy;
 }
 
@@ -53,7 +59,7 @@ Node& Graph::add(Work work, std::span<const CUgraphNode> dependencies) {
   std::set<Node*> distinct;
   for (CUgraphNode dependency : dependencies)
     require(distinct.insert(&own(dependency)).second, "a dependency is given twice");
-  const auto node = std::make_shared<Node>(Node{*this, std::move(work), ++last_id});
+  const auto node = std::make_shared<Node>(Node{*this, std::move(work), ++last_id, nodes_added_++});
   handles<Node>().add<CUgraphNode>(nodes_.emplace_back(node));
   for (CUgraphNode dependency : dependencies) connect(own(dependency), *node);
   return *node;
@@ -116,16 +122,28 @@ CUgraphNodeType type_of(const Work& work) {
   // In the order of Work's alternatives. A collective has no parameters to show, so it poses as
   // empty.
   constexpr std::array<CUgraphNodeType, std::variant_size_v<Work>> kTypes{
-      CU_GRAPH_NODE_TYPE_EMPTY,      CU_GRAPH_NODE_TYPE_KERNEL, CU_GRAPH_NODE_TYPE_MEMCPY,
-      CU_GRAPH_NODE_TYPE_MEMSET,     CU_GRAPH_NODE_TYPE_HOST,   CU_GRAPH_NODE_TYPE_EVENT_RECORD,
-      CU_GRAPH_NODE_TYPE_WAIT_EVENT, CU_GRAPH_NODE_TYPE_GRAPH,  CU_GRAPH_NODE_TYPE_MEM_ALLOC,
-      CU_GRAPH_NODE_TYPE_MEM_FREE,   CU_GRAPH_NODE_TYPE_EMPTY};
+      CU_GRAPH_NODE_TYPE_EMPTY,       CU_GRAPH_NODE_TYPE_KERNEL,
+      CU_GRAPH_NODE_TYPE_MEMCPY,      CU_GRAPH_NODE_TYPE_MEMSET,
+      CU_GRAPH_NODE_TYPE_HOST,        CU_GRAPH_NODE_TYPE_EVENT_RECORD,
+      CU_GRAPH_NODE_TYPE_WAIT_EVENT,  CU_GRAPH_NODE_TYPE_GRAPH,
+      CU_GRAPH_NODE_TYPE_MEM_ALLOC,   CU_GRAPH_NODE_TYPE_MEM_FREE,
+      CU_GRAPH_NODE_TYPE_CONDITIONAL, CU_GRAPH_NODE_TYPE_EMPTY};
   return kTypes[work.index()];
 }
 
+std::span<const GraphRef> graphs_in(const Work& work) {
+  if (const auto* child = std::get_if<ChildWork>(&work)) return {&child->graph, 1};
+  if (const auto* conditional = std::get_if<ConditionalWork>(&work)) return conditional->bodies;
+  return {};
+}
+
 Work clone_work(const Work& work) {
-  if (const auto* child = std::get_if<ChildWork>(&work)) return ChildWork{child->graph->clone()};
-  return work;
+  Work copy = work;
+  if (auto* child = std::get_if<ChildWork>(&copy)) child->graph = child->graph->clone();
+  if (auto* conditional = std::get_if<ConditionalWork>(&copy)) {
+    for (GraphRef& body : conditional->bodies) body = body->clone();
+  }
+  return copy;
 }
 
 AllocWork alloc_work(Context& context, std::uint64_t size) {

@@ -17,10 +17,19 @@ struct Node {
   Graph& graph;
   Work work;
   std::uint64_t id;
+  std::uint32_t local_id;      ///< Counts the nodes that were added to its graph before it.
   std::uint64_t original = 0;  ///< The id of the node that it was cloned from.
+  bool enabled = true;         ///< Only an executable's snapshot has disabled nodes.
   std::vector<Node*> dependencies;
   std::vector<Node*> dependents;
   std::vector<void*> arguments;  ///< What a caller that asks for a kernel's parameters is given.
+  std::vector<CUgraph> bodies;   ///< The same for a conditional node's.
+};
+
+/// What a CUgraphConditionalHandle stands for.
+struct Condition {
+  ipc::Condition start;
+  std::weak_ptr<Graph> first_body;  ///< Of the node that reads it, while there is one.
 };
 
 /// Calls its destructor function, on a thread of its own, when the last reference is gone.
@@ -35,6 +44,9 @@ struct UserObject {
   std::uint64_t references;  ///< The program's own.
 };
 
+/// For graphs and executables alike.
+[[nodiscard]] std::uint32_t new_graph_id();
+
 class Graph {
  public:
   Graph() = default;
@@ -44,6 +56,7 @@ class Graph {
   /// A graph that has a handle. The result is its only owner, and takes the handle with it.
   [[nodiscard]] static std::shared_ptr<Graph> create();
   [[nodiscard]] CUgraph handle() { return reinterpret_cast<CUgraph>(this); }
+  /// With its child graphs and bodies. Only the conditions of an outermost graph are of any use.
   [[nodiscard]] std::shared_ptr<Graph> clone() const;
 
   Node& add(Work work, std::span<const CUgraphNode> dependencies);
@@ -59,9 +72,18 @@ class Graph {
   /// Each after its dependencies, and otherwise in that order. Throws if there is a cycle.
   [[nodiscard]] std::vector<Node*> sorted() const;
 
+  /// Whether this graph, its outermost graph or any of their bodies has made a condition.
+  [[nodiscard]] bool has_conditions() const { return !conditions->empty(); }
+
+  const std::uint32_t id = new_graph_id();
   std::map<std::shared_ptr<UserObject>, std::uint64_t> user_objects;
+  /// A graph shares these with the bodies of its conditional nodes. A handle is an index plus 1,
+  /// as in the driver, so that it means the same in the broker's graph.
+  std::shared_ptr<std::vector<Condition>> conditions = std::make_shared<std::vector<Condition>>();
+  bool is_body = false;
 
  private:
+  std::uint32_t nodes_added_ = 0;
   std::vector<std::shared_ptr<Node>> nodes_;
 };
 using GraphRef = std::shared_ptr<Graph>;
@@ -73,7 +95,9 @@ using GraphRef = std::shared_ptr<Graph>;
 [[nodiscard]] Node& node_of(CUgraphNode handle);
 
 [[nodiscard]] CUgraphNodeType type_of(const Work& work);
-/// A copy that shares no child graph with `work`.
+/// The child graph or the bodies, if the work has any.
+[[nodiscard]] std::span<const GraphRef> graphs_in(const Work& work);
+/// A copy that shares none of those with `work`.
 [[nodiscard]] Work clone_work(const Work& work);
 
 /// The memory is allocated now, and may be named from now on.

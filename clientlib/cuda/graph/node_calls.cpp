@@ -1,102 +1,16 @@
 // The driver's calls that add a node, or get or set its parameters, in a graph or in its
 // executable.
+#include <utility>
+
 #include "clientlib/cuda/event.hpp"
 #include "clientlib/cuda/graph/executable.hpp"
+#include "clientlib/cuda/graph/node_parameters.hpp"
 #include "clientlib/cuda/launch.hpp"
 
 namespace ctxbroker::cuda {
 namespace {
 
 using Lock = std::lock_guard<std::recursive_mutex>;
-
-// From each form of parameters to work.
-
-template <class Parameters>
-requires requires(Parameters given) { given.kernelParams; }
-KernelWork work_for(const Parameters* pointer) {
-  const Parameters& given = at(pointer);
-  const void* handle = given.func;
-  Context* context = nullptr;
-  if constexpr (requires { given.kern; }) {
-    if (handle == nullptr) handle = given.kern;
-    if (given.func == nullptr && given.ctx != nullptr) context = &current(given.ctx);
-  }
-  return kernel_work(function_of(handle, context)->shared_from_this(),
-                     {{given.gridDimX, given.gridDimY, given.gridDimZ},
-                      {given.blockDimX, given.blockDimY, given.blockDimZ},
-                      given.sharedMemBytes},
-                     given.kernelParams, given.extra);
-}
-
-CopyWork work_for(const CUDA_MEMCPY3D* given) { return copy_work(at(given)); }
-
-FillWork work_for(const CUDA_MEMSET_NODE_PARAMS* given) {
-  require(at(given).width > 0 && given->height > 0, "the fill is empty");
-  return fill_work(*given);
-}
-
-HostWork work_for(const CUDA_HOST_NODE_PARAMS* given) {
-  require(at(given).fn != nullptr, "the host function is null");
-  return {given->fn, given->userData};
-}
-
-ChildWork work_for(CUgraph child) { return {graph_of(child)->clone()}; }
-
-EventRef event_of(CUevent handle) {
-  return handles<Event>().find(handle, CUDA_ERROR_INVALID_VALUE);
-}
-
-template <class Parameters>
-AllocWork allocate_for(Parameters& given) {
-  require(given.bytesize > 0 && given.poolProps.allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
-              given.poolProps.location.type == CU_MEM_LOCATION_TYPE_DEVICE,
-          "a bad size, type or location");
-  AllocWork work = alloc_work(context_on(given.poolProps.location.id), given.bytesize);
-  given.dptr = work.memory->address;
-  return work;
-}
-
-Work work_for(CUgraphNodeParams* pointer) {
-  CUgraphNodeParams& given = at(pointer);
-  switch (given.type) {
-    case CU_GRAPH_NODE_TYPE_EMPTY:
-      return EmptyWork{};
-    case CU_GRAPH_NODE_TYPE_KERNEL:
-      return work_for(&given.kernel);
-    case CU_GRAPH_NODE_TYPE_MEMCPY:
-      return work_for(&given.memcpy.copyParams);
-    case CU_GRAPH_NODE_TYPE_MEMSET: {
-      const auto& fill = given.memset;
-      const CUDA_MEMSET_NODE_PARAMS plain{fill.dst,         fill.pitch, fill.value,
-                                          fill.elementSize, fill.width, fill.height};
-      return work_for(&plain);
-    }
-    case CU_GRAPH_NODE_TYPE_HOST: {
-      const CUDA_HOST_NODE_PARAMS plain{given.host.fn, given.host.userData};
-      return work_for(&plain);
-    }
-    case CU_GRAPH_NODE_TYPE_GRAPH: {
-      const bool moves = given.graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE;
-      const ChildWork work =
-          moves ? ChildWork{graph_of(given.graph.graph)} : work_for(given.graph.graph);
-      require(!moves || program_graphs().erase(given.graph.graph) > 0,
-              "the child graph is another's already");
-      given.graph.graph = work.graph->handle();
-      return work;
-    }
-    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
-      return RecordWork{event_of(given.eventRecord.event)};
-    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
-      return WaitWork{event_of(given.eventWait.event)};
-    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
-      return allocate_for(given.alloc);
-    case CU_GRAPH_NODE_TYPE_MEM_FREE:
-      return free_work(given.free.dptr);
-    default:
-      require(given.type <= CU_GRAPH_NODE_TYPE_CONDITIONAL, "there is no such type of node");
-      refuse("a graph node for conditions, semaphores or stream memory operations");
-  }
-}
 
 /// `make()` runs only once the rest is known to be right, as it may allocate or free.
 template <class Make>
@@ -115,24 +29,26 @@ Kind& work_of(Node& node) {
   return std::get<Kind>(node.work);
 }
 
-void replace_work(Node& node, Work work) {
+/// `work`, with what a node keeps when its parameters are set.
+Work as_replacement(Node& node, Work work) {
   require(work.index() == node.work.index(), "the node is of another type");
   if (auto* kernel = std::get_if<KernelWork>(&work)) {
     // Attributes are no part of a kernel's parameters, so they stay.
-    KernelWork& old = work_of<KernelWork>(node);
-    old.shape.grid = kernel->shape.grid;
-    old.shape.block = kernel->shape.block;
-    old.shape.shared_bytes = kernel->shape.shared_bytes;
-    kernel->shape = old.shape;
-    kernel->attributes = std::move(old.attributes);
+    const KernelWork& old = work_of<KernelWork>(node);
+    const ipc::LaunchShape given = std::exchange(kernel->shape, old.shape);
+    kernel->shape.grid = given.grid;
+    kernel->shape.block = given.block;
+    kernel->shape.shared_bytes = given.shared_bytes;
+    kernel->attributes = old.attributes;
   }
-  node.work = std::move(work);
+  return work;
 }
 
 template <class Make>
-CUresult set(CUgraphNode node, const Make& make) {
+CUresult set(CUgraphNode handle, const Make& make) {
   const Lock lock(graph_mutex());
-  replace_work(node_of(node), make());
+  Node& node = node_of(handle);
+  node.work = as_replacement(node, make());
   return kOk;
 }
 
@@ -140,36 +56,43 @@ template <class Make>
 CUresult set(CUgraphExec handle, CUgraphNode node, const Make& make) {
   const Lock lock(graph_mutex());
   const auto executable = handles<Executable>().find(handle, CUDA_ERROR_INVALID_VALUE);
-  replace_work(executable->twin_of(node), make());
-  executable->changed();
+  Node& twin = executable->twin_of(node);
+  executable->set(twin, as_replacement(twin, make()), twin.enabled);
   return kOk;
 }
 
-/// Stores `read(work)`.
-template <class Kind, class Result, class Read>
-CUresult get(CUgraphNode node, Result* result, const Read& read) {
+/// The parameters of a node that must be of this type.
+CUgraphNodeParams get(CUgraphNode handle, CUgraphNodeType type) {
   const Lock lock(graph_mutex());
-  return give(result, read(work_of<Kind>(node_of(node))));
+  Node& node = node_of(handle);
+  require(type_of(node.work) == type, "the node is of another type");
+  return parameters_of(node);
 }
 
-template <class Parameters>
-CUresult get_kernel(CUgraphNode handle, Parameters* result) {
-  return get<KernelWork>(handle, result, [&](KernelWork& work) {
-    std::vector<void*>& arguments = node_of(handle).arguments;
-    arguments.clear();
-    for (const ipc::Parameter& parameter : work.function->code().parameters())
-      arguments.push_back(&work.parameters[parameter.offset]);
-    const ipc::LaunchShape& shape = work.shape;
-    return Parameters{work.function->handle(), shape.grid[0],      shape.grid[1],
-                      shape.grid[2],           shape.block[0],     shape.block[1],
-                      shape.block[2],          shape.shared_bytes, arguments.data()};
-  });
+/// Each older struct is the start of the newest one.
+template <class Older, class Newest>
+CUresult give_start_of(Older* result, const Newest& newest) {
+  static_assert(sizeof(Older) <= sizeof(Newest));
+  std::memcpy(&at(result), &newest, sizeof(Older));
+  return kOk;
 }
 
-void check_changeable(const CUgraphNodeParams* given) {
+void check_kernel_context(const CUgraphNodeParams* given) {
+  if (at(given).type != CU_GRAPH_NODE_TYPE_KERNEL) return;
+  const auto& kernel = given->kernel;
+  if (kernel.func == nullptr || kernel.ctx == nullptr) return;
+  Context& context = current(kernel.ctx);
+  require(&function_of(kernel.func, &context)->context == &context.home(),
+          "the function is of another context", CUDA_ERROR_INVALID_CONTEXT);
+}
+
+Work changed_work_for(CUgraphNodeParams* given, CUgraphNode node) {
   require(
       at(given).type != CU_GRAPH_NODE_TYPE_MEM_ALLOC && given->type != CU_GRAPH_NODE_TYPE_MEM_FREE,
       "a memory node cannot be changed");
+  if (given->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+    refuse("setting the parameters of a conditional graph node");
+  return work_for(given, node_of(node).graph);
 }
 
 }  // namespace
@@ -225,7 +148,7 @@ CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode 
 
 CUresult cuGraphAddMemAllocNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
                                 std::size_t count, CUDA_MEM_ALLOC_NODE_PARAMS* given) {
-  return add(node, graph, after, count, [&] { return allocate_for(at(given)); });
+  return add(node, graph, after, count, [&] { return work_for(given); });
 }
 
 CUresult cuGraphAddMemFreeNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
@@ -237,7 +160,11 @@ CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* aft
                         std::size_t count, CUgraphNodeParams* given) {
   require(at(given).type != CU_GRAPH_NODE_TYPE_GRAPH || given->graph.graph != graph,
           "a graph cannot be its own child");
-  return add(node, graph, after, count, [&] { return work_for(given); });
+  const Lock lock(graph_mutex());
+  add(node, graph, after, count, [&] { return work_for(given, *graph_of(graph)); });
+  if (given->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+    given->conditional.phGraph_out = parameters_of(node_of(*node)).conditional.phGraph_out;
+  return kOk;
 }
 
 CUresult cuGraphAddNode_v2(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
@@ -246,83 +173,82 @@ CUresult cuGraphAddNode_v2(CUgraphNode* node, CUgraph graph, const CUgraphNode* 
   return cuda::cuGraphAddNode(node, graph, after, count, given);
 }
 
+CUresult cuGraphAddNode_v3(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
+                           const CUgraphEdgeData* /*edges*/, std::size_t count,
+                           CUgraphNodeParams* given) {
+  check_kernel_context(given);
+  return cuda::cuGraphAddNode(node, graph, after, count, given);
+}
+
 CUresult cuGraphNodeSetParams(CUgraphNode node, CUgraphNodeParams* given) {
-  check_changeable(given);
-  return set(node, [&] { return work_for(given); });
+  return set(node, [&] { return changed_work_for(given, node); });
+}
+
+CUresult cuGraphNodeSetParams_v2(CUgraphNode node, CUgraphNodeParams* given) {
+  check_kernel_context(given);
+  return cuda::cuGraphNodeSetParams(node, given);
 }
 
 CUresult cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                   CUgraphNodeParams* given) {
-  check_changeable(given);
-  return set(executable, node, [&] { return work_for(given); });
+  return set(executable, node, [&] { return changed_work_for(given, node); });
+}
+
+CUresult cuGraphNodeGetParams(CUgraphNode node, CUgraphNodeParams* result) {
+  const Lock lock(graph_mutex());
+  return give(result, parameters_of(node_of(node)));
 }
 
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS_v1* result) {
-  return get_kernel(node, result);
+  return give_start_of(result, get(node, CU_GRAPH_NODE_TYPE_KERNEL).kernel);
 }
 
 CUresult cuGraphKernelNodeGetParams_v2(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* result) {
-  return get_kernel(node, result);
+  return give_start_of(result, get(node, CU_GRAPH_NODE_TYPE_KERNEL).kernel);
 }
 
 CUresult cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D* result) {
-  return get<CopyWork>(node, result, [](const CopyWork& work) { return work.given; });
+  return give(result, get(node, CU_GRAPH_NODE_TYPE_MEMCPY).memcpy.copyParams);
 }
 
 CUresult cuGraphMemsetNodeGetParams(CUgraphNode node, CUDA_MEMSET_NODE_PARAMS* result) {
-  return get<FillWork>(node, result, [](const FillWork& work) {
-    const ipc::Fill& fill = work.fill;
-    return CUDA_MEMSET_NODE_PARAMS{fill.to,    fill.pitch, static_cast<unsigned>(fill.value),
-                                   fill.width, fill.count, fill.rows};
-  });
+  return give_start_of(result, get(node, CU_GRAPH_NODE_TYPE_MEMSET).memset);
 }
 
 CUresult cuGraphHostNodeGetParams(CUgraphNode node, CUDA_HOST_NODE_PARAMS* result) {
-  return get<HostWork>(node, result, [](const HostWork& work) {
-    return CUDA_HOST_NODE_PARAMS{work.function, work.data};
-  });
+  return give_start_of(result, get(node, CU_GRAPH_NODE_TYPE_HOST).host);
 }
 
 CUresult cuGraphEventRecordNodeGetEvent(CUgraphNode node, CUevent* result) {
-  return get<RecordWork>(node, result, [](const RecordWork& work) {
-    return reinterpret_cast<CUevent>(work.event.get());
-  });
+  return give(result, get(node, CU_GRAPH_NODE_TYPE_EVENT_RECORD).eventRecord.event);
 }
 
 CUresult cuGraphEventWaitNodeGetEvent(CUgraphNode node, CUevent* result) {
-  return get<WaitWork>(node, result, [](const WaitWork& work) {
-    return reinterpret_cast<CUevent>(work.event.get());
-  });
+  return give(result, get(node, CU_GRAPH_NODE_TYPE_WAIT_EVENT).eventWait.event);
 }
 
 CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph* result) {
-  return get<ChildWork>(node, result, [](const ChildWork& work) { return work.graph->handle(); });
+  return give(result, get(node, CU_GRAPH_NODE_TYPE_GRAPH).graph.graph);
 }
 
 CUresult cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS* result) {
-  return get<AllocWork>(node, result, [](const AllocWork& work) {
-    return CUDA_MEM_ALLOC_NODE_PARAMS{
-        .poolProps = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                      .location = {CU_MEM_LOCATION_TYPE_DEVICE, work.device}},
-        .bytesize = work.memory->size,
-        .dptr = work.memory->address};
-  });
+  return give_start_of(result, get(node, CU_GRAPH_NODE_TYPE_MEM_ALLOC).alloc);
 }
 
 CUresult cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr* result) {
-  return get<FreeWork>(node, result, [](const FreeWork& work) { return work.address; });
+  return give(result, get(node, CU_GRAPH_NODE_TYPE_MEM_FREE).free.dptr);
 }
 
 CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID id,
                                        CUkernelNodeAttrValue* result) {
-  return get<KernelWork>(node, result, [&](KernelWork& work) {
-    CUkernelNodeAttrValue value = work.attributes[id];
-    const ipc::LaunchShape& shape = work.shape;
-    if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) value.cooperative = shape.cooperative;
-    if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
-      value.clusterDim = {shape.cluster[0], shape.cluster[1], shape.cluster[2]};
-    return value;
-  });
+  const Lock lock(graph_mutex());
+  auto& work = work_of<KernelWork>(node_of(node));
+  CUkernelNodeAttrValue value = work.attributes[id];
+  const ipc::LaunchShape& shape = work.shape;
+  if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) value.cooperative = shape.cooperative;
+  if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+    value.clusterDim = {shape.cluster[0], shape.cluster[1], shape.cluster[2]};
+  return give(result, value);
 }
 
 CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID id,
@@ -342,6 +268,8 @@ CUresult cuGraphKernelNodeCopyAttributes(CUgraphNode to, CUgraphNode from) {
   target.shape.cluster = source.shape.cluster;
   target.shape.cluster_policy = source.shape.cluster_policy;
   target.shape.cooperative = source.shape.cooperative;
+  target.shape.cluster_mode = source.shape.cluster_mode;
+  target.shape.shared_mode = source.shape.shared_mode;
   return kOk;
 }
 

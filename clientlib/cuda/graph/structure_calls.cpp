@@ -69,7 +69,10 @@ CUresult cuGraphCreate(CUgraph* handle, unsigned flags) {
 
 CUresult cuGraphClone(CUgraph* handle, CUgraph original) {
   const Lock lock(graph_mutex());
-  return give_graph(handle, graph_of(original)->clone());
+  const GraphRef source = graph_of(original);
+  require(!source->has_conditions(), "a graph with conditions cannot be cloned",
+          CUDA_ERROR_NOT_SUPPORTED);
+  return give_graph(handle, source->clone());
 }
 
 CUresult cuGraphDestroy(CUgraph handle) {
@@ -96,6 +99,39 @@ CUresult cuGraphNodeFindInClone(CUgraphNode* twin, CUgraphNode original, CUgraph
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
   const Lock lock(graph_mutex());
   return give(type, type_of(node_of(node).work));
+}
+
+CUresult cuGraphNodeGetContainingGraph(CUgraphNode node, CUgraph* graph) {
+  const Lock lock(graph_mutex());
+  return give(graph, node_of(node).graph.handle());
+}
+
+CUresult cuGraphGetId(CUgraph graph, unsigned* id) {
+  const Lock lock(graph_mutex());
+  return give(id, graph_of(graph)->id);
+}
+
+CUresult cuGraphNodeGetLocalId(CUgraphNode node, unsigned* id) {
+  const Lock lock(graph_mutex());
+  return give(id, node_of(node).local_id);
+}
+
+CUresult cuGraphNodeGetToolsId(CUgraphNode handle, unsigned long long* id) {
+  const Lock lock(graph_mutex());
+  const Node& node = node_of(handle);
+  return give(id, std::uint64_t{node.graph.id} << 32 | node.local_id);
+}
+
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle* handle, CUgraph graph,
+                                        CUcontext context, unsigned initial, unsigned flags) {
+  const Lock lock(graph_mutex());
+  require(handle != nullptr && flags <= CU_GRAPH_COND_ASSIGN_DEFAULT,
+          "a null pointer or bad flags");
+  std::vector<Condition>& conditions = *graph_of(graph)->conditions;
+  require(context != nullptr, "the context is null", CUDA_ERROR_INVALID_CONTEXT);
+  std::ignore = current(context);
+  conditions.push_back({{initial, flags}});
+  return give(handle, conditions.size());
 }
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, std::size_t* count) {
@@ -166,9 +202,9 @@ CUresult cuGraphRemoveDependencies_v2(CUgraph graph, const CUgraphNode* from, co
 }
 
 CUresult cuGraphDebugDotPrint(CUgraph handle, const char* path, unsigned /*flags*/) {
-  constexpr std::array kNames{"KERNEL", "MEMCPY", "MEMSET",     "HOST",
-                              "GRAPH",  "EMPTY",  "EVENT_WAIT", "EVENT_RECORD",
-                              "",       "",       "MEM_ALLOC",  "MEM_FREE"};
+  constexpr std::array kNames{
+      "KERNEL",       "MEMCPY", "MEMSET", "HOST",      "GRAPH",    "EMPTY", "EVENT_WAIT",
+      "EVENT_RECORD", "",       "",       "MEM_ALLOC", "MEM_FREE", "",      "CONDITIONAL"};
   const Lock lock(graph_mutex());
   const GraphRef graph = graph_of(handle);
   std::ofstream file(&at(path));
@@ -253,6 +289,7 @@ CUresult cuDeviceSetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attr
 
 CUresult cuDeviceGraphMemTrim(CUdevice device) {
   std::ignore = gpu_of(device);
+  flush_frees();
   return kOk;
 }
 

@@ -2,8 +2,8 @@
 // kernel with CTXBROKER_HOST_KERNEL(name). Under nvcc it adds nothing.
 //
 // On the host a kernel's threads run one after another. So it may use threadIdx, blockIdx,
-// blockDim, gridDim, atomicAdd, <cmath> and `__device__` functions and variables, but no shared
-// memory, __syncthreads() or warp functions.
+// blockDim, gridDim, atomicAdd, cudaGraphSetConditional, <cmath> and `__device__` functions and
+// variables, but no shared memory, __syncthreads() or warp functions.
 #pragma once
 
 #include <cmath>
@@ -38,6 +38,17 @@ static thread_local dim3 threadIdx, blockIdx, blockDim, gridDim;
 template <class T>
 T atomicAdd(T* address, std::type_identity_t<T> value) {
   return std::atomic_ref<T>(*address).fetch_add(value, std::memory_order_relaxed);
+}
+
+using cudaGraphConditionalHandle = unsigned long long;
+extern "C" {
+// The host driver fills this in when it loads the kernels.
+// NOLINTNEXTLINE(misc-definitions-in-headers)
+[[gnu::weak]] void (*ctxbroker_set_condition)(cudaGraphConditionalHandle, unsigned) = nullptr;
+}
+[[maybe_unused]] static void cudaGraphSetConditional(cudaGraphConditionalHandle handle,
+                                                     unsigned value) {
+  ctxbroker_set_condition(handle, value);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 

@@ -30,6 +30,46 @@ def jax_training():
     yield "loop", jax.lax.while_loop(lambda v: v.max() < 100, lambda v: 2 * v + 1, x)
 
 
+def jax_control_flow():
+    """XLA runs these as graphs with child graphs and conditional nodes, and updates them."""
+    lax = jax.lax
+    weights, inputs = normal(64, 64) / 8, normal(50, 16, 64)
+
+    def cell(weights, state, x):
+        state = jnp.tanh(state @ weights + x)
+        return state, state.sum()
+
+    @jax.jit
+    def scanned(weights, inputs):
+        return lax.scan(lambda state, x: cell(weights, state, x), inputs[0], inputs)
+
+    @jax.jit
+    def counted(rounds, x):
+        def body(carry):
+            return carry[0] + 1, cell(weights, carry[1], x)[0]
+
+        return lax.while_loop(lambda carry: carry[0] < rounds, body, (0, x))
+
+    @jax.jit
+    def chosen(index, x):
+        x = lax.cond(index > 0, lambda: x + 1, lambda: x)
+        return lax.switch(index, [jnp.sin, jnp.cos, lambda y: y @ weights], x)
+
+    @jax.jit
+    def nested(x):
+        return lax.fori_loop(0, 9, lambda i, y: chosen(i % 3, counted(i, y)[1]), x)
+
+    gradient = jax.jit(jax.grad(lambda weights, inputs: scanned(weights, inputs)[1].sum()))
+    # The results are kept, so each call has other buffers and XLA must update its graphs.
+    yield "scan", [scanned(weights, inputs + i) for i in range(4)]
+    yield "gradient", [gradient(weights, inputs + i) for i in range(4)]
+    loops = [counted(rounds, inputs[rounds]) for rounds in (7, 0, 1, 30)]
+    assert [int(count) for count, _ in loops] == [7, 0, 1, 30]
+    yield "while_loop", loops
+    yield "cond and switch", [chosen(index, inputs[index]) for index in (0, 1, 2, 5, -1, 1)]
+    yield "nested", [nested(inputs[i]) for i in range(3)]
+
+
 def jax_libraries():
     a, b = normal(48, 48), normal(48, 3)
     solution = jnp.linalg.solve(a, b)

@@ -22,6 +22,7 @@ PROGRAMS = {
     "shared_tensors": Program("torch_processes"),
     "resnet": Program("workloads"),
     "jax_training": Program("jax_programs"),
+    "jax_control_flow": Program("jax_programs"),
     "jax_libraries": Program("jax_programs"),
     "cupy_kernels": Program("cupy_programs"),
     "cupy_libraries": Program("cupy_programs"),

@@ -1,0 +1,47 @@
+#include "broker/memory/packed_addresses.hpp"
+
+#include <bit>
+
+#include "ipc/address_space.hpp"
+
+namespace ctxbroker::broker {
+
+using ipc::kPackedBand;
+
+PackedAddresses::PackedAddresses()
+    : origin_(kPackedBand.begin +
+              ipc::random_token()[0] % (kPackedBand.size() / ipc::kRangeStep) * ipc::kRangeStep) {}
+
+Lease PackedAddresses::note(Address address, std::uint64_t size) {
+  const std::lock_guard lock(mutex_);
+  return make_lease([this, entry = taken_.emplace(address, size)] {
+    const std::lock_guard again(mutex_);
+    taken_.erase(entry);
+  });
+}
+
+Address PackedAddresses::suggest(const ipc::RangeSuggest& wanted) const {
+  if (wanted.size == 0 || std::max(wanted.size, wanted.alignment) > ipc::kMaxRangeBytes ||
+      !std::has_single_bit(wanted.alignment) || wanted.after >= kPackedBand.end) {
+    throw Failure(Code::kProtocol, "a bad address range");
+  }
+  // Whatever spoiled the last suggestion is of unknown size. Long steps keep the search short.
+  const Address next = wanted.after + std::max(wanted.size, ipc::kMaxScatteredBytes);
+  const std::lock_guard lock(mutex_);
+  if (wanted.after != 0 && wanted.after < origin_) return find_gap(next, origin_, wanted);
+  const Address gap = find_gap(wanted.after != 0 ? next : origin_, kPackedBand.end, wanted);
+  return gap != 0 ? gap : find_gap(kPackedBand.begin, origin_, wanted);
+}
+
+Address PackedAddresses::find_gap(Address first, Address last,
+                                  const ipc::RangeSuggest& wanted) const {
+  const std::uint64_t alignment = std::max(wanted.alignment, ipc::kRangeStep);
+  Address gap = ipc::round_up(first, alignment);
+  for (const auto& [address, size] : taken_) {
+    if (address >= gap + wanted.size) break;
+    gap = std::max(gap, ipc::round_up(address + size, alignment));
+  }
+  return gap < last && gap + wanted.size <= kPackedBand.end ? gap : 0;
+}
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,80 @@
+#include "clientlib/cuda/graph/broker_graph.hpp"
+
+#include <numeric>
+#include <utility>
+
+namespace ctxbroker::cuda {
+
+BrokerGraph::BrokerGraph(core::SessionRef session, std::span<const FlatNode> nodes,
+                         std::span<const std::uint32_t> chosen,
+                         std::span<const Condition> conditions)
+    : session_(std::move(session)) {
+  std::vector<std::byte> description;
+  describe(nodes, chosen, 0, description);
+  std::vector<ipc::Condition> starts;
+  for (const Condition& condition : conditions.first(highest_condition_))
+    starts.push_back(condition.start);
+  const std::array<Bytes, 2> blob{std::as_bytes(std::span(starts)), description};
+  const auto calling = session_->channel.lock_calls();
+  session_->channel.write_blob(blob);
+  session_->channel.call(ipc::GraphBuild{id_, highest_condition_});
+}
+
+BrokerGraph::~BrokerGraph() {
+  session_->channel.quietly([&] { session_->channel.post(ipc::GraphDestroy{id_}); });
+}
+
+void BrokerGraph::describe(std::span<const FlatNode> nodes, std::span<const std::uint32_t> chosen,
+                           std::uint32_t body, std::vector<std::byte>& description) {
+  std::map<std::uint32_t, std::uint32_t> indices;
+  for (const std::uint32_t number : chosen) {
+    const FlatNode& node = nodes[number];
+    std::vector<std::uint32_t> after;
+    for (const std::uint32_t earlier : node.after) {
+      if (const auto found = indices.find(earlier); found != indices.end())
+        after.push_back(found->second);
+    }
+    indices[number] = static_cast<std::uint32_t>(works_.size());
+    sources_.push_back(node.source);
+    ipc::append(description,
+                ipc::bytes_of(ipc::GraphNode{body, static_cast<std::uint32_t>(after.size())}));
+    ipc::append(description, std::as_bytes(std::span(after)));
+    ipc::append(description, works_.emplace_back(node.encoded.value()));
+    if (node.bodies.empty()) continue;
+
+    const ipc::Conditional& choice = std::get<ConditionalWork>(node.source->work).choice;
+    highest_condition_ = std::max(highest_condition_, choice.condition);
+    std::uint32_t next_body = std::exchange(bodies_, bodies_ + choice.bodies);
+    for (const std::vector<FlatNode>& inner : node.bodies) {
+      std::vector<std::uint32_t> all(inner.size());
+      std::iota(all.begin(), all.end(), 0);
+      describe(inner, all, ++next_body, description);
+    }
+  }
+}
+
+void BrokerGraph::set(std::uint32_t index, std::vector<std::byte> work) {
+  if (works_[index] == work) return;
+  works_[index] = std::move(work);
+  changed_.insert(index);
+}
+
+BrokerGraph::Updates BrokerGraph::take_updates() {
+  Updates updates;
+  for (const std::uint32_t index : std::exchange(changed_, {})) {
+    if (updates.empty() ||
+        updates.back().size() + sizeof index + works_[index].size() > ipc::kMaxInlineBytes)
+      updates.emplace_back();
+    ipc::append(updates.back(), ipc::bytes_of(index));
+    ipc::append(updates.back(), works_[index]);
+  }
+  return updates;
+}
+
+void BrokerGraph::launch(core::Stream& stream, const Updates& updates) const {
+  for (const std::vector<std::byte>& changes : updates)
+    stream.submit(ipc::GraphUpdate{id_}, changes);
+  stream.submit(ipc::GraphLaunch{id_});
+}
+
+}  // namespace ctxbroker::cuda
