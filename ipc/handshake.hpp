@@ -9,8 +9,9 @@
 
 namespace ctxbroker::ipc {
 
-/// Raise this with any change to the handshake, the shared memory or a command.
-inline constexpr std::uint32_t kProtocolVersion = 1;
+/// The build derives this from the headers that ipc/CMakeLists.txt lists, and all that they
+/// include. So keep whatever client and broker must agree on in those.
+extern const std::uint32_t kProtocolVersion;
 
 inline constexpr std::size_t kMaxSessions = 4096;
 

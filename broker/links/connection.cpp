@@ -87,7 +87,7 @@ void Connection::deliver() {
   while (rest.size() >= sizeof(Header) && weak_from_this().use_count() > 1) {
     Bytes body = rest;
     const auto header = ipc::take<Header>(body);
-    if (header.magic != Header::kMagic ||
+    if (header.magic != Header::kMagic || header.version != kLinkVersion ||
         header.size > (trusted_ ? kMaxBodyBytes : kMaxStrangerBytes)) {
       throw Failure(Code::kProtocol, "it does not speak this release's protocol");
     }

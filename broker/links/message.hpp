@@ -35,11 +35,14 @@ enum class Kind : std::uint32_t {
   kData,     ///< Bytes of a Wire.
 };
 
-struct Header {
-  /// Change the last letter with any change to a message.
-  static constexpr std::array kMagic = {'c', 't', 'x', 'b', 'l', 'n', 'k', 'A'};
+/// The build derives this from this header and all that it includes.
+extern const std::uint32_t kLinkVersion;
 
-  std::array<char, 8> magic = kMagic;
+struct Header {
+  static constexpr std::array kMagic = {'c', 't', 'x', 'b'};
+
+  std::array<char, 4> magic = kMagic;
+  std::uint32_t version = kLinkVersion;
   ipc::Token secret;  ///< Of the communicator.
   Kind kind;
   std::uint32_t size;
