@@ -31,7 +31,8 @@ enum class Element : std::uint8_t {
 ///
 /// Integers wrap. Floats narrower than float32 accumulate in float32 and round once, and the
 /// float8s then saturate. kMax and kMin skip NaNs and put -0 below +0. kAvg divides the sum by the
-/// number of inputs, toward zero for integers. A NaN result has every bit set but the sign.
+/// number of inputs, toward zero for integers; floats are summed at a smaller scale where their sum
+/// would overflow. A NaN result has every bit set but the sign.
 /// A lone input is copied bit for bit, unless it is scaled.
 enum class Fold : std::uint8_t { kSum, kProd, kMax, kMin, kAvg, kScaledSum };
 

@@ -19,6 +19,7 @@ struct Integer {
   using Value = decltype(Int{} + std::int32_t{});
   using Wrapping = std::make_unsigned_t<Value>;
 
+  static constexpr bool kSumCanBeInfinite = false;
   static constexpr Value kZero = 0;
   static constexpr Value kMaxIdentity = Value{std::numeric_limits<Int>::min()};
   static constexpr Value kMinIdentity = Value{std::numeric_limits<Int>::max()};
@@ -45,6 +46,8 @@ struct Float {
   using Bits = std::conditional_t<sizeof(Real) == 4, std::uint32_t, std::uint64_t>;
   using Value = Real;
 
+  /// Whether the sum of kMaxRanks finite elements can pass the largest Value.
+  static constexpr bool kSumCanBeInfinite = true;
   static constexpr Value kZero = -Value{0};  // +0 would turn a sum of -0s into +0.
   static constexpr Value kMaxIdentity = std::numeric_limits<Real>::quiet_NaN();
   static constexpr Value kMinIdentity = kMaxIdentity;
@@ -106,6 +109,8 @@ CTXBROKER_PORTABLE Bits round_float(float value) {
 struct Float16 : Float<float> {
   using Bits = std::uint16_t;
 
+  static constexpr bool kSumCanBeInfinite = false;
+
   CTXBROKER_PORTABLE static float widen(Bits bits) {
 #ifdef __CUDACC__
     float value;
@@ -140,6 +145,8 @@ struct Bfloat16 : Float<float> {
 struct Float8E4M3 : Float<float> {
   using Bits = std::uint8_t;
 
+  static constexpr bool kSumCanBeInfinite = false;
+
   CTXBROKER_PORTABLE static float widen(Bits bits) {
     // Laid over a float16, whose exponent is biased by 8 more.
     const std::uint32_t magnitude = bits & 0x7fU;
@@ -154,6 +161,8 @@ struct Float8E4M3 : Float<float> {
 /// The high byte of a float16.
 struct Float8E5M2 : Float<float> {
   using Bits = std::uint8_t;
+
+  static constexpr bool kSumCanBeInfinite = false;
 
   CTXBROKER_PORTABLE static float widen(Bits bits) {
     return Float16::widen(static_cast<Float16::Bits>(bits << 8));

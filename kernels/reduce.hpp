@@ -54,7 +54,9 @@ class ReduceRow {
     std::array<Value, kLanes> totals = fold_inputs<kLanes>(at);
     if (operands_.shape().fold == Fold::kAvg) {
       CTXBROKER_UNROLL
-      for (Value& total : totals) total = Format::divide(total, operands_.shape().inputs);
+      for (std::size_t lane = 0; lane < kLanes; ++lane) {
+        totals[lane] = average(totals[lane], at + lane * sizeof(Bits));
+      }
     }
     std::array<Bits, kLanes> result;
     CTXBROKER_UNROLL
@@ -63,6 +65,25 @@ class ReduceRow {
     for (std::uint32_t j = first_output_; j < end_output_; ++j) {
       store(operands_.output(j) + at, result);
     }
+  }
+
+  /// The average of the elements at `at`, whose sum is `total`. If that is not finite, they are
+  /// summed again at a scale where finite elements cannot overflow.
+  [[nodiscard]] CTXBROKER_PORTABLE Value average(Value total, std::uint64_t at) const {
+    const std::uint32_t inputs = operands_.shape().inputs;
+    Value scale = 1;
+    if constexpr (Format::kSumCanBeInfinite) {
+      if (Format::is_nan(total * 0)) {
+        scale = 2 * kMaxRanks;
+        total = Format::kZero;
+        CTXBROKER_NO_UNROLL
+        for (std::uint32_t i = 0; i < inputs; ++i) {
+          const Value next = Format::widen(load<Bits>(operands_.input(i) + input_offset_ + at));
+          total += next * (Value{1} / (2 * kMaxRanks));
+        }
+      }
+    }
+    return Format::divide(total, inputs) * scale;
   }
 
   template <std::size_t kLanes>

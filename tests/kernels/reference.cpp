@@ -86,8 +86,14 @@ std::uint64_t fold_floats(Element element, Fold fold, const Words& values, const
       total = fold == Fold::kProd ? total * next : total + next;
     }
   }
-  if (fold == Fold::kAvg) total /= static_cast<Real>(values.size());
-  return encode(element, total);
+  if (fold != Fold::kAvg) return encode(element, total);
+  const auto count = static_cast<Real>(values.size());
+  if (std::isfinite(total)) return encode(element, total / count);
+  constexpr int kHeadroom = 9;
+  total = 0;
+  for (const std::uint64_t bits : values)
+    total += std::ldexp(static_cast<Real>(decode(element, bits)), -kHeadroom);
+  return encode(element, std::ldexp(total / count, kHeadroom));
 }
 
 std::uint64_t fold_integers(Element element, Fold fold, const Words& values, const Words& scales) {
