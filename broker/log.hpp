@@ -31,11 +31,11 @@ class LogFile {
   LogFile(const LogFile&) = delete;
   ~LogFile();
 
+  /// Goes on in the file that has the name now, which it creates if need be.
+  void open() const;
   void rotate_if_full() const;
 
  private:
-  void open() const;
-
   const ipc::Folder& folder_;
   std::string name_;
 };

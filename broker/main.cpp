@@ -43,6 +43,7 @@ int main(int argc, char** argv) try {
       ->envname("CTXBROKER_REPLAY")
       ->capture_default_str();
   app.add_flag("--worker", options.worker)->group("");
+  app.add_flag("--started-by-client", options.started_by_client)->group("");
   app.add_flag("--detach", options.detach,
                "Go to the background once ready, and log to a file beside the socket");
   try {

@@ -18,6 +18,7 @@ struct Options {
   int metrics_port = 0;
   std::string replay = "auto";
   bool detach = false;
+  bool started_by_client = false;
   bool worker = false;
 };
 

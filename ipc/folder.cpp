@@ -69,16 +69,32 @@ std::string BrokerId::file(std::string_view extension) const {
   return text(backend_ == Backend::kHost ? kHostPrefix : "", gpu_, '.', name_, extension);
 }
 
-Folder::Folder() : path_(choose_folder()) {
+std::optional<FileId> FileId::of(int fd) {
+  struct stat status {};
+  if (fstat(fd, &status) != 0) return std::nullopt;
+  return FileId{status.st_dev, status.st_ino};
+}
+
+std::optional<FileId> FileId::of(const std::string& path) {
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0) return std::nullopt;
+  return FileId{status.st_dev, status.st_ino};
+}
+
+Folder::Folder() : path_(choose_folder()) { reopen(); }
+
+bool Folder::is_gone() const { return FileId::of(path_) != FileId::of(fd_.get()); }
+
+void Folder::reopen() {
   const std::string cure = "; set CTXBROKER_DIR to a folder of your own";
   if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) {
     const int error = errno;
     throw Failure(Code::kSystem, Failure::system("create " + printable(path_), error).what(), cure);
   }
-  fd_ = Fd(::open(path_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  if (!fd_ && errno == EMFILE) throw Failure::system("open the socket folder");
+  Fd fd(::open(path_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (!fd && errno == EMFILE) throw Failure::system("open the socket folder");
   struct stat status {};
-  if (!fd_ || fstat(fd_.get(), &status) != 0) {
+  if (!fd || fstat(fd.get(), &status) != 0) {
     throw Failure(Code::kSystem, printable(path_), " is not a folder, or is a link", cure);
   }
   if (status.st_uid != geteuid()) {
@@ -88,6 +104,7 @@ Folder::Folder() : path_(choose_folder()) {
     throw Failure(Code::kSystem, "other users can write to ", printable(path_),
                   "; run chmod 700 on it");
   }
+  fd_ = std::move(fd);
 }
 
 std::string Folder::short_path(const std::string& file) const {
@@ -137,20 +154,17 @@ std::optional<FileLock> FileLock::try_take(const Folder& folder, const std::stri
       throw Failure::system("lock a file in the socket folder");
     }
     // Its last holder may have removed this very file.
-    struct stat locked {};
-    struct stat named {};
-    if (fstat(fd.get(), &locked) == 0 && stat(path.c_str(), &named) == 0 &&
-        locked.st_ino == named.st_ino) {
-      return FileLock(std::move(fd), path);
-    }
+    if (FileLock lock(std::move(fd), path); lock.holds()) return lock;
   }
 }
 
 FileLock::~FileLock() {
   if (!fd_) return;
-  unlink(path_.c_str());
+  if (holds()) unlink(path_.c_str());
   flock(fd_.get(), LOCK_UN);  // Closing is not enough if a forked child holds the descriptor.
 }
+
+bool FileLock::holds() const { return FileId::of(path_) == FileId::of(fd_.get()); }
 
 void FileLock::sign() const {
   const std::string line = text(getpid(), '\n');

@@ -41,6 +41,17 @@ class BrokerId {
   std::string name_;
 };
 
+/// Tells one file from another that has taken its name. It is unique while the file is open.
+struct FileId {
+  std::uint64_t device, inode;
+
+  /// Both return nothing if there is no such file. A link is not followed.
+  [[nodiscard]] static std::optional<FileId> of(int fd);
+  [[nodiscard]] static std::optional<FileId> of(const std::string& path);
+
+  bool operator==(const FileId&) const = default;
+};
+
 /// The folder of sockets, locks and logs, checked to be this user's alone.
 class Folder {
  public:
@@ -48,6 +59,11 @@ class Folder {
   Folder();
 
   [[nodiscard]] const std::string& path() const { return path_; }
+
+  /// Whether path() no longer leads to the folder that was checked.
+  [[nodiscard]] bool is_gone() const;
+  /// Creates, checks and takes whatever folder is at path() now. Changes nothing if it throws.
+  void reopen();
 
   /// A path that fits a socket address however deep the folder is, and that leads to the folder
   /// that was checked even if it has been renamed.
@@ -67,7 +83,8 @@ class Folder {
 };
 
 /// An exclusive lock on a file, which ends when its holder dies. A holder that lives to release it
-/// removes the file. It must not outlive its folder.
+/// removes the file, unless another has taken its name. It must end before its folder is destroyed
+/// or reopened.
 class FileLock {
  public:
   /// Returns nothing if another process holds the lock.
@@ -75,6 +92,9 @@ class FileLock {
                                                         const std::string& file);
   FileLock(FileLock&&) noexcept = default;
   ~FileLock();
+
+  /// False once the file has been removed or replaced, as another process can then take the lock.
+  [[nodiscard]] bool holds() const;
 
   /// Replaces the file's contents with this process's pid.
   void sign() const;

@@ -10,10 +10,12 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
-#include <thread>
+#include <utility>
 
 #include "broker/cuda/driver.hpp"
 #include "broker/log.hpp"
+#include "broker/supervisor/claim.hpp"
+#include "broker/supervisor/inheritance.hpp"
 #include "broker/supervisor/metrics.hpp"
 #include "broker/supervisor/metrics_server.hpp"
 #include "broker/supervisor/supervisor.hpp"
@@ -90,24 +92,33 @@ void allow_many_files() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-/// Waits while another broker is starting or leaving, but not while one serves.
-ipc::FileLock take_lock(const ipc::Folder& folder, const ipc::BrokerId& id) {
-  for (const auto deadline = ipc::Clock::now() + 60s;; std::this_thread::sleep_for(10ms)) {
-    if (auto lock = ipc::FileLock::try_take(folder, id.file(".lock"))) {
-      lock->sign();
-      return std::move(*lock);
-    }
-    if (const auto rival = ipc::Socket::connect(folder.short_path(id.file(".sock")))) {
-      throw Failure(Code::kSystem, "broker '", id.name(), "' already runs on this GPU as pid ",
-                    rival->peer().pid, "; stop it, or choose another --name");
-    }
-    if (ipc::Clock::now() > deadline) {
-      throw Failure(Code::kSystem, "a broker that does not answer holds ",
-                    ipc::printable(folder.path()), '/', id.file(".lock"),
-                    "; kill the process named in that file");
+/// Looks twice a second for files of the broker that have been removed, and makes them again.
+class FileRestorer {
+ public:
+  FileRestorer(Loop& loop, Claim& claim, Reception& reception, Loop::Callback on_restored)
+      : loop_(loop), claim_(claim), reception_(reception), on_restored_(std::move(on_restored)) {
+    look();
+  }
+
+ private:
+  void look() {
+    timer_ = loop_.after(500ms, [this] { look(); });
+    try {
+      if (claim_.restore(reception_)) on_restored_();
+      last_complaint_.clear();
+    } catch (const Failure& failure) {
+      if (std::exchange(last_complaint_, failure.what()) == failure.what()) return;
+      log(Severity::kWarning, "cannot make the socket again: ", failure.what());
     }
   }
-}
+
+  Loop& loop_;
+  Claim& claim_;
+  Reception& reception_;
+  Loop::Callback on_restored_;
+  Loop::Handle timer_;
+  std::string last_complaint_;
+};
 
 }  // namespace
 
@@ -115,6 +126,7 @@ void run_daemon(const Options& options) {
   const ipc::Backend backend = ipc::parse_backend(options.backend);
   if (std::isnan(options.idle_seconds) || std::isnan(options.orphan_seconds))
     throw Failure(Code::kInvalidValue, "--idle-exit and --orphan-timeout need numbers");
+  if (options.started_by_client) reset_process_settings();
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
   allow_many_files();
@@ -122,8 +134,8 @@ void run_daemon(const Options& options) {
 
   const bool host = backend == ipc::Backend::kHost;
   const ipc::BrokerId id(backend, host ? options.gpu : find_gpu(options.gpu), options.name);
-  const ipc::Folder folder;
-  const ipc::FileLock lock = take_lock(folder, id);
+  ipc::Folder folder;
+  Claim claim(folder, id);
   if (parent && chdir("/") != 0) throw Failure::system("go to the background");
 
   Loop loop;
@@ -134,6 +146,10 @@ void run_daemon(const Options& options) {
         id.file(".sock"));
     if (parent) std::ignore = write(parent.get(), "", 1);
   });
+  FileRestorer restorer(loop, claim, supervisor.reception(), [&] {
+    if (log_file) log_file->open();
+    log(Severity::kWarning, "the socket or the lock was removed; pid ", getpid(), " listens again");
+  });
   std::optional<MetricsServer> metrics;
   if (options.metrics_port != 0) {
     metrics.emplace(loop, options.metrics_port, [&](const MetricsServer::Deliver& deliver) {
@@ -143,7 +159,7 @@ void run_daemon(const Options& options) {
     });
   }
   supervisor.run();
-  if (id.is_private() && !supervisor.had_fault()) folder.remove(id.file(".log"));
+  if (id.is_private() && !supervisor.had_fault() && claim.holds()) folder.remove(id.file(".log"));
 }
 
 int exit_status_for(const std::exception& error) {

@@ -36,13 +36,25 @@ void refuse(const ipc::Socket& socket, const Failure& reason) {
 Reception::Reception(Loop& loop, const ipc::Folder& folder, const ipc::BrokerId& id,
                      OnGuest on_guest)
     : loop_(loop), folder_(folder), file_(id.file(".sock")), on_guest_(std::move(on_guest)) {
+  open();
+}
+
+void Reception::open() {
   folder_.remove(file_);
-  listener_ = ipc::Socket::listen(folder_.short_path(file_));
+  ipc::Socket fresh = ipc::Socket::listen(folder_.short_path(file_));
+  listeners_file_ = ipc::FileId::of(folder_.short_path(file_));
+  accepting_.reset();
+  listener_ = std::move(fresh);
   listen();
 }
 
+bool Reception::has_its_file() const {
+  return listener_ && listeners_file_ &&
+         listeners_file_ == ipc::FileId::of(folder_.short_path(file_));
+}
+
 void Reception::close() {
-  if (listener_) folder_.remove(file_);
+  if (has_its_file()) folder_.remove(file_);
   accepting_.reset();
   listener_.reset();
   strangers_.clear();

@@ -27,8 +27,14 @@ class Reception {
   Reception(const Reception&) = delete;
   ~Reception() { close(); }
 
-  /// Removes the socket, so that the next client starts a new broker.
+  /// Listens on a new socket, which replaces any file of its name. The caller holds the lock.
+  void open();
+  /// Removes the socket, so that the next client starts a new broker. A successor's socket stays.
   void close();
+
+  [[nodiscard]] bool is_open() const { return listener_.has_value(); }
+  /// Whether the socket's name still leads here.
+  [[nodiscard]] bool has_its_file() const;
 
  private:
   struct Stranger {
@@ -45,6 +51,7 @@ class Reception {
   std::string file_;
   OnGuest on_guest_;
   std::optional<ipc::Socket> listener_;
+  std::optional<ipc::FileId> listeners_file_;
   Loop::Handle accepting_;
   std::map<int, Stranger> strangers_;
 };

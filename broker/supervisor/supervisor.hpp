@@ -32,6 +32,7 @@ class Supervisor {
   /// Asks the worker, so the answer may come later.
   void report(OnReport on_report);
   [[nodiscard]] bool had_fault() const { return facts_.restarts > 0; }
+  [[nodiscard]] Reception& reception() { return reception_; }
 
  private:
   struct Client {

@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "clientlib/core/broker_environment.hpp"
 #include "clientlib/core/setting.hpp"
 #include "ipc/handshake.hpp"
-#include "ipc/nvidia_library.hpp"
 
 namespace ctxbroker::core {
 namespace {
@@ -24,41 +24,6 @@ const std::filesystem::path& library_folder = *new std::filesystem::path([] {
   if (dladdr(reinterpret_cast<void*>(&start_broker), &self) == 0) return std::filesystem::path();
   return std::filesystem::canonical(self.dli_fname, ignored).parent_path();
 }());
-
-/// The broker serves later clients too, so it does not take on the first one's choices.
-constexpr std::array<std::string_view, 5> kNotInherited{"CTXBROKER_DIR", "CUDA_VISIBLE_DEVICES",
-                                                        "CUDA_LAUNCH_BLOCKING",
-                                                        "CUDA_MODULE_LOADING", "NOTIFY_SOCKET"};
-
-/// A NAME=LIST entry without the drop-ins or their folder. The broker needs NVIDIA's libraries.
-std::string without_drop_ins(std::string_view entry) {
-  std::string kept(entry.substr(0, entry.find('=') + 1));
-  const bool preloads = entry.starts_with("LD_PRELOAD=");
-  for (entry.remove_prefix(kept.size()); !entry.empty();) {
-    const std::filesystem::path item = entry.substr(0, entry.find_first_of(preloads ? ": " : ":"));
-    entry.remove_prefix(std::min(entry.size(), item.native().size() + 1));
-    // A bare name is ours if our folder has it.
-    const bool ours =
-        !preloads ? ipc::is_drop_in_folder(item.native())
-                  : ipc::is_drop_in_folder(item.parent_path().native()) ||
-                        access((library_folder / "ctxbroker" / item.filename()).c_str(), F_OK) == 0;
-    if (!ours) kept += ipc::text(kept.ends_with('=') ? "" : ":", item.native());
-  }
-  return kept;
-}
-
-std::vector<std::string> broker_environment(const ipc::Folder& folder) {
-  std::vector<std::string> entries{"CTXBROKER_DIR=" + folder.path()};
-  for (char** next = environ; next != nullptr && *next != nullptr; ++next) {
-    const std::string_view entry = *next;
-    if (entry.starts_with("LD_PRELOAD=") || entry.starts_with("LD_LIBRARY_PATH=")) {
-      entries.push_back(without_drop_ins(entry));
-    } else if (std::ranges::count(kNotInherited, entry.substr(0, entry.find('='))) == 0) {
-      entries.emplace_back(entry);
-    }
-  }
-  return entries;
-}
 
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
   std::vector<char*> pointers(strings.size() + 1);
@@ -109,10 +74,10 @@ std::optional<Failure> start_broker(const ipc::Folder& folder, const ipc::Broker
       library_folder.parent_path() / "bin/ctxbrokerd";
   const bool beside = access(daemon_beside_library.c_str(), X_OK) == 0;
   const pid_t child = spawn(
-      {beside ? daemon_beside_library.string() : "ctxbrokerd", "--detach",
+      {beside ? daemon_beside_library.string() : "ctxbrokerd", "--detach", "--started-by-client",
        ipc::text("--backend=", ipc::name_of(id.backend())), "--gpu=" + id.gpu(),
        "--name=" + id.name(), ipc::text("--idle-exit=", setting("CTXBROKER_IDLE_EXIT", "60"))},
-      broker_environment(folder), output);
+      broker_environment(folder, library_folder / "ctxbroker"), output);
   // A program that reaps its children itself may take the status. Then the output must tell.
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;

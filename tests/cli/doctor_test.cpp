@@ -1,5 +1,8 @@
 // `ctxbroker doctor`.
 
+#include <sched.h>
+#include <sys/resource.h>
+
 #include "tests/cli/operator.hpp"
 
 namespace ctxbroker::test {
@@ -102,6 +105,21 @@ TEST_F(Doctor, ChecksTheBrokers) {
   const Process future = future_broker();
   EXPECT_THAT(finding("brokers"),
               ContainsRegex("^error: .*9.9.9.*stop --broker future --gpu host-0 --force"));
+}
+
+TEST_F(Doctor, NamesWhatABrokerKeepsOfItsFirstClient) {
+  const Process attached = client();
+  // As if the broker had inherited them, which it undoes if its user may.
+  const pid_t worker = list_brokers().at(0).worker_pid;
+  const rlimit minutes{600, 600};
+  const sched_param none{};
+  ASSERT_EQ(prlimit(worker, RLIMIT_CPU, &minutes, nullptr), 0);
+  ASSERT_EQ(setpriority(PRIO_PROCESS, worker, 19), 0);
+  ASSERT_EQ(sched_setscheduler(worker, SCHED_IDLE, &none), 0);
+  const std::string nice = getpriority(PRIO_PROCESS, 0) < 19 ? "nice level 19, " : "";
+  EXPECT_THAT(finding("brokers"), ContainsRegex("^warning: .*" + nice +
+                                                "the idle scheduling class, .*600 s on CPU time.*"
+                                                "stop --broker default"));
 }
 
 }  // namespace

@@ -10,7 +10,9 @@
 #include <fstream>
 #include <functional>
 
+#include "tools/cli/handicaps.hpp"
 #include "tools/cli/nvidia_probes.hpp"
+#include "tools/cli/process_facts.hpp"
 #include "tools/cli/settings.hpp"
 #include "tools/cli/survey.hpp"
 
@@ -123,7 +125,8 @@ Findings check_broker(const BrokerStatus& broker) {
   const std::string stop =
       "`ctxbroker stop --broker " + broker.name + " --gpu " + gpu_label(broker);
   const std::string release =
-      title(broker) + " is release " + broker.release + ", and this is " CTXBROKER_VERSION;
+      title(broker) + " is release " + broker.release + ", and this is " +
+      (broker.release == CTXBROKER_VERSION ? "another build of it" : CTXBROKER_VERSION);
   if (broker.state == BrokerState::kUnresponsive) {
     return error(title(broker) + " does not answer",
                  "if that lasts, run " + stop + " --force`, which ends its sessions");
@@ -132,8 +135,19 @@ Findings check_broker(const BrokerStatus& broker) {
     return error(release + ", which cannot talk to it",
                  "use another --broker name, or once its jobs are done run " + stop + " --force`");
   }
-  if (broker.release == CTXBROKER_VERSION) return {};
-  return warning(release, "once its jobs are done, run " + stop + '`');
+  const std::string cure = "once its jobs are done, run " + stop + '`';
+  if (broker.release != CTXBROKER_VERSION) return warning(release, cure);
+
+  // From another PID namespace, the broker's pid means some other process or none.
+  const std::optional<Identity> worker = identity_of(broker.worker_pid);
+  if (!worker || worker->parent != broker.pid) return {};
+  std::string handicaps;
+  for (const std::string& each : handicaps_of(broker.worker_pid)) {
+    handicaps += (handicaps.empty() ? "" : ", ") + each;
+  }
+  if (handicaps.empty()) return {};
+  return warning(title(broker) + " keeps what it inherited: " + handicaps,
+                 cure + ", and start it from a shell without those settings");
 }
 
 Findings check_brokers() {
