@@ -102,9 +102,13 @@ Footprint check_operation(const Operation& operation, std::uint32_t rank, std::u
 
 bool agree(const Operation& first, const Operation& second) {
   const KindTraits& kind = traits_of(first);
-  return (is_point_to_point(first) || first.kind == second.kind) && first.count == second.count &&
-         first.element == second.element && (!kind.folds || first.fold == second.fold) &&
-         (!kind.rooted || first.peer == second.peer);
+  if (!is_point_to_point(first) && first.kind != second.kind) return false;
+  if (kind.folds && first.fold != second.fold) return false;
+  if (kind.rooted && first.peer != second.peer) return false;
+  if (!kind.folds && (first.fold == kAsBytes || second.fold == kAsBytes)) {
+    return first.count * element_size(first.element) == second.count * element_size(second.element);
+  }
+  return first.count == second.count && first.element == second.element;
 }
 
 std::string name_ranks(const std::vector<bool>& named) {

@@ -83,7 +83,9 @@ UniqueId Communicator::derive_id(std::span<const std::uint32_t> salt, std::uint3
     secret[0] = mix(secret[0] + secret[1] + word);
     secret[1] = mix(secret[1] + secret[0]);
   }
-  return pack_id({secret, session_->channel.call(ipc::CommLocate{id_, host})});
+  // A communicator on one broker has no listener, but the ranks of a larger one may need a port.
+  const ipc::Endpoint listener = session_->channel.call(ipc::CommLocate{id_, host});
+  return pack_id({secret, listener ? listener : contents_.rendezvous});
 }
 
 std::vector<Point> Communicator::ends() {

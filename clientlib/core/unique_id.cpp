@@ -60,18 +60,22 @@ ipc::Endpoint own_address() {
   return best;
 }
 
-ipc::Endpoint free_endpoint() {
-  ipc::Endpoint endpoint = own_address();
+ipc::Endpoint free_endpoint(ipc::Endpoint endpoint) {
+  const std::uint16_t taken = endpoint.port;
   for (int tries = 0; endpoint && tries < 100; ++tries) {
     endpoint.port = static_cast<std::uint16_t>(kFirstPort + ipc::random_token()[0] % kPorts);
-    if (endpoint.bind()) return endpoint;
+    if (endpoint.port != taken && endpoint.bind()) return endpoint;
   }
   return {};
 }
 
 }  // namespace
 
-UniqueId generate_unique_id() { return pack_id({ipc::random_token(), free_endpoint()}); }
+UniqueId generate_unique_id() { return generate_unique_id(own_address()); }
+
+UniqueId generate_unique_id(const ipc::Endpoint& address) {
+  return pack_id({ipc::random_token(), free_endpoint(address)});
+}
 
 UniqueId pack_id(const IdContents& contents) {
   UniqueId id{};

@@ -20,6 +20,8 @@ struct IdContents {
 /// A new secret, with a free port on the interface that $NCCL_SOCKET_IFNAME picks. With no such
 /// interface, the id still serves ranks that share a broker.
 [[nodiscard]] UniqueId generate_unique_id();
+/// Likewise, with a free port at this address of this machine.
+[[nodiscard]] UniqueId generate_unique_id(const ipc::Endpoint& address);
 
 [[nodiscard]] UniqueId pack_id(const IdContents& contents);
 /// Throws kInvalidValue unless pack_id() made it.

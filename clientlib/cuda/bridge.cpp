@@ -46,6 +46,8 @@ void submit(int ordinal, std::span<CUstream_st* const> handles, StreamWork work)
   }
 }
 
+void record_event(CUevent_st* event, CUstream_st* stream) { cuda::cuEventRecord(event, stream); }
+
 CUstream_st* adopt_stream(const std::shared_ptr<core::Stream>& stream,
                           std::shared_ptr<CUstream_st>& owner) {
   stream->session().channel.check();

@@ -6,6 +6,7 @@
 
 #include "clientlib/core/stream.hpp"
 
+struct CUevent_st;
 struct CUstream_st;
 
 namespace ctxbroker::cuda {
@@ -32,6 +33,9 @@ using StreamWork = std::function<void(std::span<const std::shared_ptr<core::Stre
 /// `ordinal`. If they are capturing, it becomes a node of the graph instead, and runs at each
 /// launch.
 void submit(int ordinal, std::span<CUstream_st* const> streams, StreamWork work);
+
+/// As cuEventRecord.
+void record_event(CUevent_st* event, CUstream_st* stream);
 
 /// The handle for a stream of the typed API. The first call fills `owner`, which keeps it valid.
 [[nodiscard]] CUstream_st* adopt_stream(const std::shared_ptr<core::Stream>& stream,

@@ -3,9 +3,11 @@
 
 #include <nccl.h>
 
+#include "clientlib/nccl/newer_api.hpp"
+
 namespace ctxbroker::nccl {
 
-#define SERVED(symbol, function) decltype(::symbol) function;  // NOLINT(bugprone-macro-parentheses)
+#define SERVED(symbol, function) decltype(symbol) function;  // NOLINT(bugprone-macro-parentheses)
 #define JOINS SERVED
 #define REFUSED(symbol)
 #include "clientlib/nccl/api_table.inc"

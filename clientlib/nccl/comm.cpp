@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 struct Handles {
   std::mutex mutex;
   std::map<ncclComm_t, std::shared_ptr<Comm>> live;
-  std::vector<std::weak_ptr<Comm>> splitting;
+  std::vector<std::weak_ptr<Comm>> with_origin;
 };
 
 /// Never destroyed, as programs make calls while they exit.
@@ -42,17 +42,17 @@ Comm::Comm(cuda::Binding device, bool blocking, const Place& place)
       rank_(std::make_shared<core::Communicator>(device_.session, place.id, place.rank,
                                                  place.size)) {}
 
-Comm::Comm(cuda::Binding device, bool blocking, std::shared_ptr<Split> split)
+Comm::Comm(cuda::Binding device, bool blocking, std::shared_ptr<Origin> origin)
     : device_(std::move(device)),
       blocking_(blocking),
       timeout_(join_timeout()),
-      origin_(std::move(split)) {}
+      origin_(std::move(origin)) {}
 
 ncclComm_t Comm::add(const std::shared_ptr<Comm>& comm) {
   const auto handle = reinterpret_cast<ncclComm_t>(comm.get());
   const std::lock_guard lock(handles().mutex);
   handles().live[handle] = comm;
-  if (comm->origin_) handles().splitting.push_back(comm);
+  if (comm->origin_) handles().with_origin.push_back(comm);
   return handle;
 }
 
@@ -63,37 +63,37 @@ std::shared_ptr<Comm> Comm::find(ncclComm_t handle) {
   throw Failure(Code::kInvalidValue, "the communicator is null, or has been destroyed");
 }
 
-std::shared_ptr<Comm> Comm::remove(ncclComm_t handle) {
-  std::shared_ptr<Comm> comm = find(handle);
-  const std::lock_guard lock(handles().mutex);
-  handles().live.erase(handle);
-  return comm;
+void Comm::remove(ncclComm_t handle) {
+  std::unique_lock lock(handles().mutex);
+  const auto removed = handles().live.extract(handle);
+  lock.unlock();  // Leaving may wait for the broker.
 }
 
-void Comm::advance_splits() {
+void Comm::advance_origins() {
   std::vector<std::shared_ptr<Comm>> comms;
   {
     const std::lock_guard lock(handles().mutex);
-    std::erase_if(handles().splitting, [&](const std::weak_ptr<Comm>& entry) {
+    std::erase_if(handles().with_origin, [&](const std::weak_ptr<Comm>& entry) {
       const std::shared_ptr<Comm>& comm = comms.emplace_back(entry.lock());
       return !comm || comm->complete_;
     });
   }
   for (const std::shared_ptr<Comm>& comm : comms) {
-    if (comm) comm->advance_split();
+    if (comm) comm->advance_origin();
   }
 }
 
-void Comm::advance_split() {
+void Comm::advance_origin() {
   const std::lock_guard lock(mutex_);
   if (!origin_) return;
   try {
     if (!origin_->done()) {
       if (core::Clock::now() < deadline_) return;
-      throw Failure(Code::kTimeout, "not every rank called ncclCommSplit within ",
+      throw Failure(Code::kTimeout, origin_->delay(), " within ",
                     std::chrono::duration<double>(timeout_).count(), " s");
     }
     const Place place = origin_->place();
+    origin_.reset();
     rank_ = std::make_shared<core::Communicator>(device_.session, place.id, place.rank, place.size);
   } catch (const Failure& failure) {
     failure_ = failure;
@@ -126,26 +126,44 @@ bool Comm::is_complete() {
   return true;
 }
 
-bool Comm::poll() {
-  advance_splits();
+bool Comm::poll() try {
+  advance_origins();
+  if (revoked_) return true;
   if (!is_complete() || !rank()->poll()) return false;
   const std::lock_guard lock(mutex_);
   std::erase_if(unfinished_,
                 [&](core::Point end) { return device_.session->progress.reached(end); });
   return unfinished_.empty() && last_split_.expired();
+} catch (const Failure&) {
+  if (revoked_) return true;  // Another thread has just done that.
+  failure_is_known_ = true;
+  throw;
 }
 
 std::shared_ptr<core::Communicator> Comm::joined() {
   while (!complete_) {
-    advance_splits();
-    // The end of a split is no news, so look again soon.
+    advance_origins();
+    // The end of an origin is no news, so look again soon.
     std::ignore =
         device_.session->channel.retry([&] { return is_complete(); }, core::Clock::now() + 2ms);
   }
   return rank();
 }
 
+std::shared_ptr<core::Communicator> Comm::usable() {
+  if (revoked_) throw Failure(Code::kMismatch, "the communicator has been revoked");
+  if (suspended_) {
+    throw Failure(Code::kMismatch, "the communicator is suspended; call ncclCommResume");
+  }
+  return joined();
+}
+
 std::shared_ptr<Split> Comm::split(int color, int key) {
+  if (aborted_) {
+    throw Failure(Code::kNotSupported,
+                  "ctxbroker does not support ncclCommSplit of a communicator that is revoked or ",
+                  "aborted; use ncclCommShrink, or a new id");
+  }
   auto started = std::make_shared<Split>(device_.session, joined(), color, key);
   const std::lock_guard lock(mutex_);
   last_split_ = started;
@@ -178,17 +196,73 @@ Place Comm::place_without(std::span<const int> excluded) {
   return place;
 }
 
-void Comm::finalize() {
-  std::vector<core::Point> ends = joined()->ends();
-  if (blocking_) {
-    for (const core::Point end : ends) device_.session->progress.wait(end);
-    return;
+core::UniqueId Comm::growth_id() {
+  constexpr std::uint32_t kNoRank = ~0U;  // So that no shrink has this salt.
+  return joined()->derive_id(std::array{kNoRank, growths_.load()}, 0);
+}
+
+Place Comm::place_among(int size, const std::optional<core::UniqueId>& given) {
+  const std::shared_ptr<core::Communicator> parent = joined();
+  if (size < static_cast<int>(parent->size())) {
+    throw Failure(Code::kInvalidValue, "a communicator of ", parent->size(),
+                  " ranks cannot grow to ", size);
   }
+  const core::UniqueId id = growth_id();
+  if (given && *given != id) {
+    throw Failure(Code::kInvalidValue, "the id is not from this communicator's ",
+                  "ncclCommGetUniqueId, or has been used");
+  }
+  ++growths_;
+  return {id, parent->rank(), static_cast<std::uint32_t>(size)};
+}
+
+void Comm::wait_for_operations() {
+  for (const core::Point end : joined()->ends()) device_.session->progress.wait(end);
+}
+
+void Comm::finalize() try {
+  if (revoked_) throw Failure(Code::kMismatch, "a revoked communicator cannot be finalized");
+  if (blocking_) return wait_for_operations();
+  std::vector<core::Point> ends = joined()->ends();
   const std::lock_guard lock(mutex_);
   unfinished_ = std::move(ends);
+} catch (const Failure&) {
+  failure_is_known_ = true;
+  throw;
+}
+
+void Comm::finish() {
+  // Once the session is over, every CUDA call says so.
+  const core::Channel& channel = device_.session->channel;
+  if (!complete_ || aborted_ || channel.over()) return;
+  // If another communicator's failure holds a stream up, it goes on holding it.
+  device_.session->channel.quietly([&] { wait_for_operations(); });
+  try {
+    rank()->check();
+  } catch (const Failure&) {
+    const bool is_news = !failure_is_known_ && !aborted_ && !channel.over();
+    abort();
+    if (is_news) throw;
+  }
+}
+
+void Comm::revoke() {
+  if (revoked_.exchange(true)) {
+    throw Failure(Code::kInvalidValue, "the communicator has been revoked before");
+  }
+  abort();
+}
+
+void Comm::set_suspended(bool suspended) {
+  if (suspended && !aborted_) wait_for_operations();
+  if (suspended_.exchange(suspended) == suspended) {
+    throw Failure(Code::kMismatch, "the communicator is ", suspended ? "already" : "not",
+                  " suspended");
+  }
 }
 
 void Comm::abort() {
+  aborted_ = true;
   const std::lock_guard lock(mutex_);
   if (!complete_ && !failure_) failure_ = Failure(Code::kPeerFailed, "this rank has aborted");
   origin_.reset();

@@ -63,6 +63,12 @@ ncclResult_t refuse(const char* symbol) noexcept {
   });
 }
 
+void check_initialized(unsigned magic, std::string_view initializer) {
+  if (magic != StructHeader::kMagic) {
+    throw Failure(Code::kInvalidValue, "the config was not set to ", initializer);
+  }
+}
+
 const char* get_last_error(ncclComm_t /*comm*/) {
   thread_local Message copy;
   const std::lock_guard lock(last_mutex);
@@ -78,7 +84,8 @@ const char* get_error_string(ncclResult_t result) {
                                  "invalid argument",
                                  "invalid usage",
                                  "remote process exited or there was a network error",
-                                 "NCCL operation in progress"};
+                                 "NCCL operation in progress",
+                                 "timeout"};
   const auto index = static_cast<std::size_t>(result);
   return index < kTexts.size() ? kTexts[index] : "unknown result code";
 }

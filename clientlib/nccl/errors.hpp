@@ -41,4 +41,7 @@ template <class T>
   return *pointer;
 }
 
+/// Throws kInvalidValue unless NCCL's `initializer` macro has set the struct that starts so.
+void check_initialized(unsigned magic, std::string_view initializer);
+
 }  // namespace ctxbroker::nccl

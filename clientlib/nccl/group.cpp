@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "clientlib/nccl/api.hpp"
+#include "ipc/operation.hpp"
 
 namespace ctxbroker::nccl {
 namespace {
@@ -18,6 +19,7 @@ struct Group {
   ncclResult_t error = ncclSuccess;
   std::size_t operations = 0;
   std::map<int, Batch> batches;
+  std::vector<std::pair<cudaEvent_t, cudaStream_t>> launch_events;
   std::vector<std::shared_ptr<Comm>> joining;
 };
 
@@ -41,6 +43,7 @@ ncclResult_t run_unless_open() {
   if (group().depth > 0) return ncclSuccess;
   Group ended = std::exchange(group(), {});
   if (ended.error != ncclSuccess) return ended.error;
+  for (const auto& [event, stream] : ended.launch_events) cuda::record_event(event, stream);
   for (auto& entry : ended.batches) submit(entry.first, std::move(entry.second));
   ncclResult_t result = ncclSuccess;
   for (const std::shared_ptr<Comm>& comm : ended.joining) {
@@ -62,9 +65,15 @@ void close_level() {
 }  // namespace
 
 void queue_operation(const std::shared_ptr<Comm>& comm, const ipc::Operation& operation,
-                     cudaStream_t stream) {
-  std::shared_ptr<core::Communicator> rank = comm->joined();
+                     cudaStream_t stream, cudaEvent_t launch_event) {
+  std::shared_ptr<core::Communicator> rank = comm->usable();
   rank->check_operation(operation);
+  if (launch_event != nullptr) group().launch_events.emplace_back(launch_event, stream);
+  // NCCL drops an empty collective, so other ranks need not call it. An empty send is still paired.
+  if (operation.count == 0 && !ipc::is_point_to_point(operation)) {
+    run_unless_open();
+    return;
+  }
   if (++group().operations > ipc::kMaxGroupOperations) {
     throw Failure(Code::kLimit, "a group may have ", ipc::kMaxGroupOperations, " operations");
   }

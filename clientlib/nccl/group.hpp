@@ -5,9 +5,10 @@
 
 namespace ctxbroker::nccl {
 
-/// Checks the operation, and queues it on the stream when the group ends.
+/// Checks the operation, and queues it on the stream when the group ends. `launch_event`, if there
+/// is one, is recorded on the stream just before the group.
 void queue_operation(const std::shared_ptr<Comm>& comm, const ipc::Operation& operation,
-                     cudaStream_t stream);
+                     cudaStream_t stream, cudaEvent_t launch_event);
 
 /// Has the end of the group wait for this new rank to join, if it blocks. Returns the result of the
 /// call that made it.

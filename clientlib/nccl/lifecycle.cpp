@@ -1,22 +1,21 @@
 // The calls that make, describe and end communicators.
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 
 #include "clientlib/nccl/api.hpp"
 #include "clientlib/nccl/group.hpp"
+#include "clientlib/nccl/root_address.hpp"
 
 namespace ctxbroker::nccl {
 namespace {
 
-/// The last release before windows, which are refused.
-constexpr int kVersion = NCCL_VERSION(2, 26, 0);
-constexpr unsigned kConfigMagic = 0xcafebeef;
+/// The release that api_table.inc lists. PyTorch wants 2.31 before it passes a collective's config.
+constexpr int kVersion = NCCL_VERSION(2, 32, 7);
 
-/// Of a config, only `blocking` means anything to a broker.
+/// Of a config, only `blocking` means anything to a broker. Every release has it in the same place.
 bool is_blocking(const ncclConfig_t* config, bool otherwise = true) {
-  if (config != nullptr && config->magic != kConfigMagic) {
-    throw Failure(Code::kInvalidValue, "the config was not set to NCCL_CONFIG_INITIALIZER");
-  }
+  if (config != nullptr) check_initialized(config->magic, "NCCL_CONFIG_INITIALIZER");
   const char* const forced = std::getenv("NCCL_COMM_BLOCKING");
   if (const std::string_view value = forced != nullptr ? forced : "";
       value == "0" || value == "1") {
@@ -57,8 +56,11 @@ ncclResult_t get_version(int* version) {
 }
 
 ncclResult_t get_unique_id(ncclUniqueId* id) {
-  return guarded(
-      [&] { required(id, "uniqueId") = std::bit_cast<ncclUniqueId>(core::generate_unique_id()); });
+  return guarded([&] {
+    const std::optional<core::UniqueId> fixed = id_from_environment();
+    required(id, "uniqueId") =
+        std::bit_cast<ncclUniqueId>(fixed ? *fixed : core::generate_unique_id());
+  });
 }
 
 ncclResult_t init_rank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
@@ -76,7 +78,11 @@ ncclResult_t init_rank_scalable(ncclComm_t* comm, int size, int rank, int id_cou
     if (id_count < 1) throw Failure(Code::kInvalidValue, "a communicator needs at least one id");
     // Brokers call the rendezvous, not ranks, so the first id serves them all.
     const Place place = place_of(required(ids, "commIds"), rank, size);
-    return std::make_shared<Comm>(cuda::current_device(), is_blocking(config), place);
+    const bool blocking = is_blocking(config);
+    const cuda::Binding device = cuda::current_device();
+    std::shared_ptr<Origin> exchange = exchange_id(place);
+    return exchange ? std::make_shared<Comm>(device, blocking, std::move(exchange))
+                    : std::make_shared<Comm>(device, blocking, place);
   });
 }
 
@@ -119,6 +125,38 @@ ncclResult_t shrink(ncclComm_t comm, int* excluded, int count, ncclComm_t* child
   });
 }
 
+ncclResult_t get_growth_id(ncclComm_t comm, ncclUniqueId* id) {
+  return guarded([&] {
+    required(id, "uniqueId") = std::bit_cast<ncclUniqueId>(Comm::find(comm)->growth_id());
+  });
+}
+
+ncclResult_t grow(ncclComm_t comm, int size, const ncclUniqueId* id, int rank, ncclComm_t* grown,
+                  ncclConfig_t* config) {
+  return create(grown, [&] {
+    if (comm == nullptr) {
+      const Place place = place_of(required(id, "uniqueId"), rank, size);
+      return std::make_shared<Comm>(cuda::current_device(), is_blocking(config), place);
+    }
+    const std::shared_ptr<Comm> parent = Comm::find(comm);
+    const bool blocking = is_blocking(config, parent->blocking());
+    if (rank != -1) {
+      throw Failure(Code::kInvalidValue, "a rank that grows keeps its number; pass -1, not ", rank);
+    }
+    std::optional<core::UniqueId> given;
+    if (id != nullptr) given = std::bit_cast<core::UniqueId>(*id);
+    return std::make_shared<Comm>(parent->device(), blocking, parent->place_among(size, given));
+  });
+}
+
+ncclResult_t revoke(ncclComm_t comm, int flags) {
+  return guarded([&] {
+    if (comm == nullptr) return;
+    if (flags != 0) throw Failure(Code::kInvalidValue, "ncclCommRevoke has no flags ", flags);
+    Comm::find(comm)->revoke();
+  });
+}
+
 ncclResult_t finalize(ncclComm_t comm) {
   return guarded([&] {
     if (comm == nullptr) return ncclSuccess;
@@ -130,13 +168,21 @@ ncclResult_t finalize(ncclComm_t comm) {
 
 ncclResult_t destroy(ncclComm_t comm) {
   return guarded([&] {
-    if (comm != nullptr) Comm::remove(comm);
+    if (comm == nullptr) return ncclSuccess;
+    // The handle stays live meanwhile, so that another thread can end the wait with an abort.
+    const std::shared_ptr<Comm> rank = Comm::find(comm);
+    const ncclResult_t result = guarded([&] { rank->finish(); });
+    Comm::remove(comm);
+    return result;
   });
 }
 
 ncclResult_t abort(ncclComm_t comm) {
   return guarded([&] {
-    if (comm != nullptr) Comm::remove(comm)->abort();
+    if (comm == nullptr) return;
+    const std::shared_ptr<Comm> rank = Comm::find(comm);
+    Comm::remove(comm);
+    rank->abort();
   });
 }
 
@@ -160,6 +206,35 @@ ncclResult_t get_rank(ncclComm_t comm, int* rank) {
 
 ncclResult_t get_device(ncclComm_t comm, int* ordinal) {
   return guarded([&] { required(ordinal, "device") = Comm::find(comm)->device().ordinal; });
+}
+
+ncclResult_t get_properties(ncclComm_t comm, CommProperties* properties) {
+  return guarded([&] {
+    const StructHeader header = required(properties, "props").header;
+    check_initialized(header.magic, "NCCL_COMM_PROPERTIES_INITIALIZER");
+    const std::shared_ptr<Comm> found = Comm::find(comm);
+    const std::shared_ptr<core::Communicator> rank = found->joined();
+    const auto size = static_cast<int>(rank->size());
+    const CommProperties known{
+        .header = header,
+        .rank = static_cast<int>(rank->rank()),
+        .size = size,
+        .device = found->device().ordinal,
+        .nvml_device = -1,
+        .lsa_teams = size,  // No kernel may reach another rank's memory.
+        .hash = core::unpack_id(rank->derive_id(std::array{~1U, ~1U}, 0)).secret[0]};
+    // The caller's release decides how long the struct is.
+    std::memset(static_cast<void*>(properties), 0, header.size);
+    std::memcpy(properties, &known, std::min(header.size, sizeof known));
+  });
+}
+
+ncclResult_t set_encryption(const EncryptionConfig* config) {
+  return guarded([&] {
+    check_initialized(required(config, "config").header.magic,
+                      "NCCL_ENCRYPTION_CONFIG_INITIALIZER");
+    return config->mode == 0 ? ncclSuccess : refuse("ncclSetEncryption with a key");
+  });
 }
 
 }  // namespace ctxbroker::nccl

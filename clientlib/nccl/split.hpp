@@ -3,27 +3,21 @@
 #include <memory>
 
 #include "clientlib/core/communicator.hpp"
+#include "clientlib/nccl/origin.hpp"
 
 namespace ctxbroker::nccl {
 
-/// A rank's place in a communicator that is about to be made.
-struct Place {
-  core::UniqueId id;
-  std::uint32_t rank, size;
-};
-
 /// The all-gather through which the ranks of a communicator learn how it splits. It still runs if
 /// this is destroyed.
-class Split {
+class Split : public Origin {
  public:
   /// Posts this rank's part.
   Split(const core::SessionRef& session, const std::shared_ptr<core::Communicator>& parent,
         int color, int key);
 
-  /// Throws if the all-gather has failed.
-  [[nodiscard]] bool done() const { return stream_->done(); }
-  /// Waits for the all-gather.
-  [[nodiscard]] Place place() const;
+  [[nodiscard]] bool done() override { return stream_->done(); }
+  [[nodiscard]] Place place() const override;
+  [[nodiscard]] std::string delay() const override { return "not every rank called ncclCommSplit"; }
 
  private:
   struct Wish {

@@ -56,6 +56,9 @@ enum class OperationKind : std::uint8_t {
 };
 /// The fold after NCCL's own: each rank's input is multiplied by that rank's scale.
 inline constexpr std::uint8_t kScaledSum = 5;
+/// In the place of the fold of an operation that only moves data: it agrees with one of another
+/// dtype that has as many bytes.
+inline constexpr std::uint8_t kAsBytes = 6;
 struct Operation {
   Address input, output;
   std::uint64_t count;  ///< The elements in one rank's block.

@@ -154,7 +154,7 @@ TEST_F(NcclLifecycle, ExportsWhatPyTorchImportsBeyondTheHeader) {
     EXPECT_NE(dlsym(RTLD_DEFAULT, name), nullptr);
   int version = 0;
   MUST(pncclGetVersion(&version));
-  EXPECT_EQ(version, 22600);
+  EXPECT_EQ(version, 23207);
 }
 
 }  // namespace
