@@ -192,5 +192,37 @@ TEST_P(NcclProgram, IsExactOnOneBrokerWithNoRealNccl) {
 
 TEST_P(NcclProgram, IsExactOnTwoBrokers) { run_ranks({0, 1, 0, 0}, check_everything); }
 
+/// Each rank sends on one branch and receives on the other. In one stream, both would send first.
+TEST_P(NcclProgram, KeepsTheBranchesOfAGraphParallel) {
+  use_own_sockets();
+  run_ranks({0, 0}, [](Rank& own) {
+    own.join();
+    std::array<ncclComm_t, 2> sent_by{own.comm};
+    MUST(ncclCommSplit(own.comm, 0, own.rank, &sent_by[1], nullptr));
+    const int peer = 1 - own.rank;
+    const DeviceArray<int> sent({10 + own.rank});
+    const DeviceArray<int> received({0});
+    CUstream side = nullptr;
+    CUevent event = nullptr;
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    MUST(cuStreamCreate(&side, CU_STREAM_NON_BLOCKING));
+    MUST(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+
+    MUST(cuStreamBeginCapture(own.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    MUST(cuEventRecord(event, own.stream));
+    MUST(cuStreamWaitEvent(side, event, 0));
+    MUST(ncclSend(sent.data(), 1, ncclInt, peer, sent_by[own.rank], own.stream));
+    MUST(ncclRecv(received.data(), 1, ncclInt, peer, sent_by[peer], side));
+    MUST(cuEventRecord(event, side));
+    MUST(cuStreamWaitEvent(own.stream, event, 0));
+    MUST(cuStreamEndCapture(own.stream, &graph));
+
+    MUST(cuGraphInstantiate(&executable, graph, 0));
+    for (int i = 0; i < 3; ++i) MUST(cuGraphLaunch(executable, own.stream));
+    EXPECT_EQ(received.read(own.stream).front(), 10 + peer);
+  });
+}
+
 }  // namespace
 }  // namespace ctxbroker::test

@@ -403,7 +403,7 @@ void Edges::pools() {
   ROW(ERROR, cuMemPoolCreate, &out.pool, WITH(kPool, location, CUmemLocation{}));
   ROW(INVALID_VALUE, cuMemPoolDestroy, nullptr);
   ROW(INVALID_VALUE, cuMemPoolDestroy, default_pool);
-  ROW(INVALID_VALUE, cuMemPoolGetAttribute, pool, bad<CUmemPool_attribute>(15), &out.wide);
+  ROW(INVALID_VALUE, cuMemPoolGetAttribute, pool, bad<CUmemPool_attribute>(0), &out.wide);
   ROW(INVALID_VALUE, cuMemPoolGetAttribute, pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH, nullptr);
   ROW(INVALID_VALUE, cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &one);
   ROW(INVALID_VALUE, cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH, &one);
