@@ -42,10 +42,13 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 include(tools/cmake/dependencies.cmake)
 include(tools/cmake/embed_kernels.cmake)
+include(tools/cmake/precompiled_headers.cmake)
 
-foreach(folder ipc kernels broker clientlib tools)
+foreach(folder util ipc kernels broker clientlib tools)
   add_subdirectory(${folder})
 endforeach()
+ctxbroker_use_header_set(ctxbroker_standard_pch ctxbroker_ipc ctxbroker_broker ctxbroker_client
+                         tools_common tools_cli ctxbroker-bench ctxbroker-train)
 if(CTXBROKER_INSTALL)
   include(tools/packaging/install.cmake)
 endif()

@@ -3,8 +3,8 @@
 #include <iostream>
 
 #include "broker/supervisor/daemon.hpp"
-#include "broker/worker.hpp"
-#include "ipc/failure.hpp"
+#include "broker/worker/worker.hpp"
+#include "ipc/base/failure.hpp"
 
 int main(int argc, char** argv) try {
   ctxbroker::broker::Options options;

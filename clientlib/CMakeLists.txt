@@ -1,6 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp api/*.cpp cuda/*.cpp cuda/graph/*.cpp nccl/*.cpp
-     devices/*.cpp loader/refusal_entry.cpp)
-add_library(ctxbroker_client SHARED ${sources})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp api/*.cpp cuda/*.cpp nccl/*.cpp devices/*.cpp)
+add_library(ctxbroker_client SHARED ${sources} loader/refusal_entry.cpp)
 add_library(ctxbroker::client ALIAS ctxbroker_client)
 set_target_properties(ctxbroker_client PROPERTIES OUTPUT_NAME ctxbroker SOVERSION 0)
 target_compile_features(ctxbroker_client PUBLIC cxx_std_20)

@@ -4,13 +4,13 @@
 
 namespace ctxbroker::ipc {
 
-Roll read_roll(const Answer& answer, const Fd& memory) {
-  if (answer.census_bytes == 0) return {};
-  const Segment segment(memory, answer.census_bytes);
-  Bytes bytes(static_cast<const std::byte*>(segment.data()), answer.census_bytes);
-  Roll roll{take<Census>(bytes)};
-  roll.clients = take_many<ClientReport>(bytes);
-  return roll;
+FullReport read_full_report(const Answer& answer, const Fd& memory) {
+  if (answer.report_bytes == 0) return {};
+  const Segment segment(memory, answer.report_bytes);
+  Bytes bytes(static_cast<const std::byte*>(segment.data()), answer.report_bytes);
+  FullReport full_report{take<WorkerReport>(bytes)};
+  full_report.clients = take_many<ClientReport>(bytes);
+  return full_report;
 }
 
 }  // namespace ctxbroker::ipc

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ipc/fd.hpp"
+#include "ipc/base/fd.hpp"
 #include "ipc/handshake.hpp"
 
 namespace ctxbroker::ipc {
@@ -37,7 +37,7 @@ struct ClientReport {
 };
 
 /// What the worker knows. A ClientReport for each session follows it, in a memfd.
-struct Census {
+struct WorkerReport {
   struct Refusal {
     FixedText<120> call;  ///< Empty in the entries that are not used.
     std::uint64_t count = 0;
@@ -63,15 +63,15 @@ struct Answer {
   std::uint64_t sessions_served = 0, max_sessions = 0;
   std::uint64_t restarts = 0;
   FixedText<1000> last_fault;
-  std::uint64_t census_bytes = 0;  ///< If not 0, the message carries a Census in a memfd.
+  std::uint64_t report_bytes = 0;  ///< If not 0, the message carries a WorkerReport in a memfd.
 };
 
-struct Roll {
-  Census census;
+struct FullReport {
+  WorkerReport worker_report;
   std::vector<ClientReport> clients;
 };
 
 /// Reads the memfd that came with an answer. Empty if none was to come.
-[[nodiscard]] Roll read_roll(const Answer& answer, const Fd& memory);
+[[nodiscard]] FullReport read_full_report(const Answer& answer, const Fd& memory);
 
 }  // namespace ctxbroker::ipc

@@ -9,8 +9,9 @@
 #include <filesystem>
 #include <set>
 
-#include "ipc/failure.hpp"
-#include "ipc/gpu_name.hpp"
+#include "ipc/base/failure.hpp"
+#include "ipc/nvidia/gpu_name.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::ipc {
 namespace {
@@ -23,14 +24,13 @@ bool is_name_character(char c) {
 }
 
 std::string choose_folder() {
-  if (const char* chosen = std::getenv("CTXBROKER_DIR"); chosen != nullptr && *chosen != '\0') {
+  if (const std::string_view chosen = util::setting("CTXBROKER_DIR"); !chosen.empty())
     return std::filesystem::absolute(chosen);
-  }
   // After `su`, the variable may still name the first user's folder.
   struct stat status {};
-  if (const char* runtime = std::getenv("XDG_RUNTIME_DIR"); runtime != nullptr && *runtime == '/' &&
-                                                            stat(runtime, &status) == 0 &&
-                                                            status.st_uid == geteuid()) {
+  const std::string runtime(util::setting("XDG_RUNTIME_DIR"));
+  if (runtime.starts_with('/') && stat(runtime.c_str(), &status) == 0 &&
+      status.st_uid == geteuid()) {
     return text(runtime, "/ctxbroker");
   }
   return text("/tmp/ctxbroker-", geteuid());

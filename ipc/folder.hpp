@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ipc/fd.hpp"
+#include "ipc/base/fd.hpp"
 
 namespace ctxbroker::ipc {
 

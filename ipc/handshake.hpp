@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "ipc/bytes.hpp"
+#include "ipc/base/bytes.hpp"
 #include "ipc/job.hpp"
 
 namespace ctxbroker::ipc {
@@ -12,8 +12,6 @@ namespace ctxbroker::ipc {
 /// The build derives this from the headers that ipc/CMakeLists.txt lists, and all that they
 /// include. So keep whatever client and broker must agree on in those.
 extern const std::uint32_t kProtocolVersion;
-
-inline constexpr std::size_t kMaxSessions = 4096;
 
 /// The exit status of a broker that cannot find its GPU.
 inline constexpr int kExitNoDevice = 69;

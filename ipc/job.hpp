@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-#include "ipc/bytes.hpp"
+#include "ipc/base/bytes.hpp"
 
 namespace ctxbroker::ipc {
 

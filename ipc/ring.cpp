@@ -25,7 +25,7 @@ void copy_out(const Ring& ring, std::uint64_t at, std::span<std::byte> to) {
 bool RingWriter::has_room(std::size_t size) {
   const auto fits = [&] { return next_ + footprint(size) - consumed_ <= kRingBytes; };
   if (fits()) return true;
-  // Paired with release(): the reader has finished copying the bytes that we reuse.
+  // Paired with publish_consumed(): the reader has finished copying the bytes that we reuse.
   consumed_ = ring_.consumed.load();
   return fits();
 }
@@ -59,7 +59,7 @@ std::optional<Record> RingReader::pop() {
   return Record{header.opcode, copy};
 }
 
-bool RingReader::release() {
+bool RingReader::publish_consumed() {
   if (next_ - released_ < kRingBytes / 4) return false;
   released_ = next_;
   ring_.consumed.store(next_);

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "ipc/bytes.hpp"
+#include "ipc/base/bytes.hpp"
 
 namespace ctxbroker::ipc {
 
@@ -63,7 +63,7 @@ class RingReader {
 
   /// Hands the space of popped records back once it is a quarter of the ring. A writer with no
   /// room is always further ahead than that. Returns whether it did, so that it may be woken.
-  [[nodiscard]] bool release();
+  [[nodiscard]] bool publish_consumed();
 
  private:
   Ring& ring_;

@@ -6,7 +6,7 @@
 
 #include <boost/interprocess/mapped_region.hpp>
 
-#include "ipc/failure.hpp"
+#include "ipc/base/failure.hpp"
 
 namespace ctxbroker::ipc {
 namespace {

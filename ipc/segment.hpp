@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "ipc/fd.hpp"
+#include "ipc/base/fd.hpp"
 
 namespace boost::interprocess {
 class mapped_region;

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "ipc/bytes.hpp"
-#include "ipc/fd.hpp"
+#include "ipc/base/bytes.hpp"
+#include "ipc/base/fd.hpp"
 #include "ipc/wake.hpp"
 
 namespace ctxbroker::ipc {

@@ -8,7 +8,8 @@
 
 namespace ctxbroker::ipc {
 
-// std::atomic::wait uses a private futex, which another process cannot wake.
+// std::atomic::wait does not work across processes: a library may use a private futex, and GCC's
+// skips the wake unless the notifying process has a waiter.
 void Bell::ring_always() noexcept {
   armed_.store(0);
   rings_.fetch_add(1);

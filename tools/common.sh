@@ -30,6 +30,10 @@ find_clang_format() {
   return 1
 }
 
+# Prints the name of the best clang-tidy, or fails. Version 22 skips the system's headers, which
+# makes it several times as fast.
+find_clang_tidy() { command -v clang-tidy-22 || command -v clang-tidy; }
+
 # Prints the name of a clang++ of version 16 or later that has libFuzzer, or fails.
 find_fuzzing_clang() {
   local tool
@@ -55,4 +59,6 @@ configure() {
 
 # Lets ccache serve a clone in another folder.
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+# Without this, ccache skips every file that uses precompiled headers.
+export CCACHE_SLOPPINESS=pch_defines,time_macros
 export CMAKE_BUILD_PARALLEL_LEVEL=$jobs

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "broker/driver.hpp"
+#include "broker/driver/driver.hpp"
 
 namespace ctxbroker::broker {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "broker/driver.hpp"
+#include "broker/driver/driver.hpp"
 #include "broker/memory/account.hpp"
 
 namespace ctxbroker::broker {

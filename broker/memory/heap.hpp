@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "broker/memory/block.hpp"
-#include "ipc/free_list.hpp"
+#include "ipc/memory/free_list.hpp"
 
 namespace ctxbroker::broker {
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "ipc/address_space.hpp"
+#include "ipc/memory/address_space.hpp"
 
 namespace ctxbroker::broker {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "broker/driver.hpp"
+#include "broker/driver/driver.hpp"
 
 namespace ctxbroker::broker {
 

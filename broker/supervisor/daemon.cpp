@@ -12,14 +12,14 @@
 #include <filesystem>
 #include <utility>
 
-#include "broker/cuda/driver.hpp"
-#include "broker/log.hpp"
-#include "broker/supervisor/claim.hpp"
-#include "broker/supervisor/inheritance.hpp"
+#include "broker/base/log.hpp"
+#include "broker/driver/cuda/driver.hpp"
+#include "broker/supervisor/inherited_settings.hpp"
 #include "broker/supervisor/metrics.hpp"
 #include "broker/supervisor/metrics_server.hpp"
+#include "broker/supervisor/socket_lock.hpp"
 #include "broker/supervisor/supervisor.hpp"
-#include "ipc/gpu_name.hpp"
+#include "ipc/nvidia/gpu_name.hpp"
 
 namespace ctxbroker::broker {
 namespace {
@@ -95,8 +95,12 @@ void allow_many_files() {
 /// Looks twice a second for files of the broker that have been removed, and makes them again.
 class FileRestorer {
  public:
-  FileRestorer(Loop& loop, Claim& claim, Reception& reception, Loop::Callback on_restored)
-      : loop_(loop), claim_(claim), reception_(reception), on_restored_(std::move(on_restored)) {
+  FileRestorer(Loop& loop, SocketLock& socket_lock, SocketListener& socket_listener,
+               Loop::Callback on_restored)
+      : loop_(loop),
+        socket_lock_(socket_lock),
+        socket_listener_(socket_listener),
+        on_restored_(std::move(on_restored)) {
     look();
   }
 
@@ -104,7 +108,7 @@ class FileRestorer {
   void look() {
     timer_ = loop_.after(500ms, [this] { look(); });
     try {
-      if (claim_.restore(reception_)) on_restored_();
+      if (socket_lock_.restore(socket_listener_)) on_restored_();
       last_complaint_.clear();
     } catch (const Failure& failure) {
       if (std::exchange(last_complaint_, failure.what()) == failure.what()) return;
@@ -113,8 +117,8 @@ class FileRestorer {
   }
 
   Loop& loop_;
-  Claim& claim_;
-  Reception& reception_;
+  SocketLock& socket_lock_;
+  SocketListener& socket_listener_;
   Loop::Callback on_restored_;
   Loop::Handle timer_;
   std::string last_complaint_;
@@ -135,7 +139,7 @@ void run_daemon(const Options& options) {
   const bool host = backend == ipc::Backend::kHost;
   const ipc::BrokerId id(backend, host ? options.gpu : find_gpu(options.gpu), options.name);
   ipc::Folder folder;
-  Claim claim(folder, id);
+  SocketLock socket_lock(folder, id);
   if (parent && chdir("/") != 0) throw Failure::system("go to the background");
 
   Loop loop;
@@ -146,20 +150,21 @@ void run_daemon(const Options& options) {
         id.file(".sock"));
     if (parent) std::ignore = write(parent.get(), "", 1);
   });
-  FileRestorer restorer(loop, claim, supervisor.reception(), [&] {
+  FileRestorer restorer(loop, socket_lock, supervisor.socket_listener(), [&] {
     if (log_file) log_file->open();
     log(Severity::kWarning, "the socket or the lock was removed; pid ", getpid(), " listens again");
   });
   std::optional<MetricsServer> metrics;
   if (options.metrics_port != 0) {
     metrics.emplace(loop, options.metrics_port, [&](const MetricsServer::Deliver& deliver) {
-      supervisor.report([&id, deliver](const ipc::Answer& answer, const ipc::Fd& census) {
-        deliver(format_metrics(id, answer, ipc::read_roll(answer, census)));
+      supervisor.report([&id, deliver](const ipc::Answer& answer, const ipc::Fd& worker_report) {
+        deliver(format_metrics(id, answer, ipc::read_full_report(answer, worker_report)));
       });
     });
   }
   supervisor.run();
-  if (id.is_private() && !supervisor.had_fault() && claim.holds()) folder.remove(id.file(".log"));
+  if (id.is_private() && !supervisor.had_fault() && socket_lock.holds())
+    folder.remove(id.file(".log"));
 }
 
 int exit_status_for(const std::exception& error) {

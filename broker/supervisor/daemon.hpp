@@ -3,7 +3,7 @@
 
 #include <exception>
 
-#include "broker/options.hpp"
+#include "broker/base/options.hpp"
 
 namespace ctxbroker::broker {
 

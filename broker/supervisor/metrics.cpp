@@ -58,7 +58,7 @@ void add_clients(Page& page, const std::vector<ipc::ClientReport>& clients) {
 }  // namespace
 
 std::string format_metrics(const ipc::BrokerId& id, const ipc::Answer& answer,
-                           const ipc::Roll& roll) {
+                           const ipc::FullReport& full_report) {
   Page page(id);
   const bool ready = answer.state == ipc::BrokerState::kReady;
   page.single("ready", "Whether the broker serves new clients.", ready ? 1 : 0);
@@ -67,18 +67,21 @@ std::string format_metrics(const ipc::BrokerId& id, const ipc::Answer& answer,
   page.single("sessions_max", "How many sessions it can have at once.", answer.max_sessions);
   if (!ready) return page.text();
 
-  page.single("sessions", "Sessions now.", roll.clients.size());
-  page.single("contexts_spared", "Client processes, less one.", roll.census.contexts_spared);
+  page.single("sessions", "Sessions now.", full_report.clients.size());
+  page.single("contexts_spared", "Client processes, less one.",
+              full_report.worker_report.contexts_spared);
   page.single("device_size_bytes", "The GPU's memory.", answer.device_memory_bytes);
-  page.single("device_bytes", "Device memory held for clients.", roll.census.device_bytes);
-  page.single("launches_total", "Kernels and graphs of all clients.", roll.census.launches);
+  page.single("device_bytes", "Device memory held for clients.",
+              full_report.worker_report.device_bytes);
+  page.single("launches_total", "Kernels and graphs of all clients.",
+              full_report.worker_report.launches);
   page.single("replayed_launches_total", "Those that were gathered into graphs.",
-              roll.census.replayed_launches);
+              full_report.worker_report.replayed_launches);
   page.family("refused_calls_total", "Calls that the drop-in does not support.");
-  for (const ipc::Census::Refusal& refusal : roll.census.refusals) {
+  for (const ipc::WorkerReport::Refusal& refusal : full_report.worker_report.refusals) {
     if (!refusal.call.empty()) page.sample(refusal.count, label("call", refusal.call.get()));
   }
-  add_clients(page, roll.clients);
+  add_clients(page, full_report.clients);
   return page.text();
 }
 

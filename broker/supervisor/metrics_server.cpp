@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "ipc/endpoint.hpp"
-#include "ipc/failure.hpp"
+#include "ipc/base/endpoint.hpp"
+#include "ipc/base/failure.hpp"
 
 namespace ctxbroker::broker {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "broker/loop.hpp"
-#include "ipc/fd.hpp"
+#include "broker/base/loop.hpp"
+#include "ipc/base/fd.hpp"
 
 namespace ctxbroker::broker {
 

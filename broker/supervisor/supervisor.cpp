@@ -6,8 +6,9 @@
 #include <csignal>
 #include <utility>
 
-#include "broker/log.hpp"
+#include "broker/base/log.hpp"
 #include "ipc/control.hpp"
+#include "ipc/session_limit.hpp"
 
 namespace ctxbroker::broker {
 namespace {
@@ -20,13 +21,10 @@ using ipc::Failure;
 constexpr int kMaxFailedStarts = 5;
 constexpr std::chrono::seconds kLongestStart{300};
 
-/// The worker holds two descriptors for each session, and needs some for the driver and for links.
-std::uint64_t sessions_that_fit() {
-  constexpr rlim_t kKeptBack = 256;
+std::uint64_t open_files_allowed() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
-  const rlim_t spare = files.rlim_cur - std::min(kKeptBack, files.rlim_cur / 2);
-  return std::min<std::uint64_t>(spare / 2, ipc::kMaxSessions);
+  return files.rlim_cur;
 }
 
 }  // namespace
@@ -39,11 +37,12 @@ Supervisor::Supervisor(Loop& loop, const ipc::Folder& folder, const ipc::BrokerI
                         ipc::text("--orphan-timeout=", options.orphan_seconds),
                         "--replay=" + options.replay},
       on_ready_(std::move(on_ready)),
-      facts_{.greeting = ipc::own_greeting(getpid()), .max_sessions = sessions_that_fit()},
-      reception_(loop, folder, id,
-                 [this](ipc::Socket socket, ipc::Purpose purpose) {
-                   welcome(std::move(socket), purpose);
-                 }),
+      facts_{.greeting = ipc::own_greeting(getpid()),
+             .max_sessions = ipc::sessions_that_fit(open_files_allowed())},
+      socket_listener_(loop, folder, id,
+                       [this](ipc::Socket socket, ipc::Purpose purpose) {
+                         welcome(std::move(socket), purpose);
+                       }),
       signals_{loop.on_signal(SIGTERM, [this] { stop("SIGTERM"); }),
                loop.on_signal(SIGINT, [this] { stop("SIGINT"); })} {}
 
@@ -75,7 +74,7 @@ void Supervisor::pass_on(ipc::Socket socket) {
   }
   const std::uint64_t number = ++facts_.sessions_served;
   clients_.emplace(number, Client{std::move(socket)});
-  worker_->send({.kind = Memo::Kind::kAdmit, .number = number, .fd = std::move(copy)});
+  worker_->send({.kind = LinkMessage::Kind::kAdmit, .number = number, .fd = std::move(copy)});
 }
 
 void Supervisor::serve_request(ipc::Socket socket) {
@@ -86,8 +85,8 @@ void Supervisor::serve_request(ipc::Socket socket) {
     const auto request = ipc::take<ipc::Request>(bytes);
     if (request.opening.purpose == ipc::Purpose::kReport) {
       return report([asker = std::make_shared<ipc::Socket>(std::move(socket))](
-                        const ipc::Answer& found, const ipc::Fd& census) {
-        asker->send(ipc::bytes_of(found), census);
+                        const ipc::Answer& found, const ipc::Fd& worker_report) {
+        asker->send(ipc::bytes_of(found), worker_report);
       });
     }
     carry_out(request);
@@ -107,7 +106,7 @@ void Supervisor::carry_out(const ipc::Request& request) {
     if (found == clients_.end() || (pid != 0 && pid != request.pid)) {
       throw Failure(Code::kNotFound, "session ", request.session, " is over");
     }
-    return worker_->send({.kind = Memo::Kind::kEvict,
+    return worker_->send({.kind = LinkMessage::Kind::kEvict,
                           .number = request.session,
                           .value = std::uint64_t{request.force != 0 ? SIGKILL + 0U : SIGTERM}});
   }
@@ -133,16 +132,17 @@ void Supervisor::report(OnReport on_report) {
   const std::uint64_t number = ++last_inquiry_;
   inquiries_[number] = {std::move(on_report),
                         loop_.after(1500ms, [=, this] { conclude(number, {}); })};
-  worker_->send({.kind = Memo::Kind::kCount, .number = number});
+  worker_->send({.kind = LinkMessage::Kind::kAskForReport, .number = number});
 }
 
-void Supervisor::conclude(std::uint64_t inquiry, const Memo& census) {
+void Supervisor::conclude(std::uint64_t inquiry, const LinkMessage& worker_report) {
   const auto node = inquiries_.extract(inquiry);
   if (!node) return;
   ipc::Answer found = answer();
-  if (census.fd) found.census_bytes = census.value;
-  if (!census.fd && found.state == BrokerState::kReady) found.state = BrokerState::kUnresponsive;
-  node.mapped().on_report(found, census.fd);
+  if (worker_report.fd) found.report_bytes = worker_report.value;
+  if (!worker_report.fd && found.state == BrokerState::kReady)
+    found.state = BrokerState::kUnresponsive;
+  node.mapped().on_report(found, worker_report.fd);
 }
 
 void Supervisor::start_worker() {
@@ -155,42 +155,42 @@ void Supervisor::start_worker() {
   try {
     worker_ = std::make_unique<WorkerProcess>(
         loop_, worker_arguments_,
-        WorkerProcess::Listener{.on_memo = [this](Memo memo) { hear(std::move(memo)); },
-                                .on_death =
-                                    [this](const std::string& how) {
-                                      note_failure(Failure(Code::kBrokerGone,
-                                                           "the broker's worker process ", how));
-                                    },
-                                .on_gone = [this] { note_gone(); }});
+        WorkerProcess::Listener{
+            .on_message = [this](LinkMessage message) { hear(std::move(message)); },
+            .on_death =
+                [this](const std::string& how) {
+                  note_failure(Failure(Code::kBrokerGone, "the broker's worker process ", how));
+                },
+            .on_gone = [this] { note_gone(); }});
   } catch (const Failure& failure) {
     note_failure(failure);
     note_gone();
   }
 }
 
-void Supervisor::hear(Memo memo) {
+void Supervisor::hear(LinkMessage message) {
   if (worker_failed_) return;
-  switch (memo.kind) {
-    case Memo::Kind::kReady:
-      return note_ready(memo);
-    case Memo::Kind::kBegan:
+  switch (message.kind) {
+    case LinkMessage::Kind::kReady:
+      return note_ready(message);
+    case LinkMessage::Kind::kBegan:
       try {
-        clients_.at(memo.number).control.emplace(memo.fd, sizeof(ipc::Control));
+        clients_.at(message.number).control.emplace(message.fd, sizeof(ipc::Control));
       } catch (const Failure& failure) {
-        log(Severity::kWarning, "session ", memo.number,
+        log(Severity::kWarning, "session ", message.number,
             " will not be told of a fault's cause: ", failure.what());
       }
       return;
-    case Memo::Kind::kEnded:
-      clients_.erase(memo.number);
+    case LinkMessage::Kind::kEnded:
+      clients_.erase(message.number);
       return note_idleness();
-    case Memo::Kind::kCensus:
-      return conclude(memo.number, memo);
-    case Memo::Kind::kFailed:
-      if (const auto code = static_cast<Code>(memo.value); code != Code::kAssert) {
-        return note_failure(Failure(code, memo.text));
+    case LinkMessage::Kind::kReport:
+      return conclude(message.number, message);
+    case LinkMessage::Kind::kFailed:
+      if (const auto code = static_cast<Code>(message.value); code != Code::kAssert) {
+        return note_failure(Failure(code, message.text));
       }
-      return note_failure(Failure(Code::kAssert, memo.text,
+      return note_failure(Failure(Code::kAssert, message.text,
                                   worker_->assertion().empty() ? "" : ": ",
                                   ipc::printable(worker_->assertion(), 500)));
     default:
@@ -198,16 +198,16 @@ void Supervisor::hear(Memo memo) {
   }
 }
 
-void Supervisor::note_ready(const Memo& memo) {
+void Supervisor::note_ready(const LinkMessage& message) {
   if (stopping_) return;
   facts_.state = BrokerState::kReady;
-  facts_.device.set(memo.text);
-  facts_.device_memory_bytes = memo.value;
+  facts_.device.set(message.text);
+  facts_.device_memory_bytes = message.value;
   failed_starts_ = 0;
   worker_timer_.reset();
   if (on_ready_) std::exchange(on_ready_, nullptr)();
-  log(Severity::kInfo, "ready: worker ", worker_->pid(), " serves ", memo.text);
-  systemd_.notify("READY=1\nSTATUS=serving " + memo.text);
+  log(Severity::kInfo, "ready: worker ", worker_->pid(), " serves ", message.text);
+  systemd_.notify("READY=1\nSTATUS=serving " + message.text);
   for (ipc::Socket& socket : std::exchange(waiting_, {})) pass_on(std::move(socket));
   note_idleness();
 }
@@ -219,6 +219,7 @@ void Supervisor::note_failure(const Failure& failure) {
   idle_timer_.reset();
   tell_clients(Failure(failure.code(), failure.what(),
                        "; that ends every session of this broker, so open a new one"));
+  for (const auto& [number, client] : std::exchange(clients_, {})) client.socket.hang_up();
   while (!inquiries_.empty()) conclude(inquiries_.begin()->first, {});
   if (stopping_) return;
 
@@ -227,7 +228,7 @@ void Supervisor::note_failure(const Failure& failure) {
     facts_.last_fault.set(failure.what());
   } else if (on_ready_ || ++failed_starts_ == kMaxFailedStarts) {
     fatal_ = failure;
-    reception_.close();
+    socket_listener_.close();
     for (const ipc::Socket& socket : std::exchange(waiting_, {})) refuse(socket, failure);
     return loop_.stop();
   }
@@ -243,10 +244,9 @@ void Supervisor::note_gone() {
   worker_timer_ = loop_.after(failed_starts_ * 500ms, [this] { start_worker(); });
 }
 
-void Supervisor::tell_clients(const Failure& reason) {
-  for (const auto& [number, client] : std::exchange(clients_, {})) {
+void Supervisor::tell_clients(const Failure& reason) const {
+  for (const auto& [number, client] : clients_) {
     if (client.control) static_cast<ipc::Control*>(client.control->data())->fail(reason);
-    client.socket.hang_up();
   }
 }
 
@@ -260,17 +260,14 @@ void Supervisor::stop(const char* cause) {
   log(Severity::kInfo, "stopping: ", cause);
   systemd_.notify("STOPPING=1");
   // First, so that a client that hears of it and connects again finds a new broker.
-  reception_.close();
+  socket_listener_.close();
   waiting_.clear();
   const Failure reason(Code::kBrokerGone, "the broker was stopped by ", cause,
                        "; open a new session");
-  // The worker will say the same, unless it hangs.
-  for (const auto& [number, client] : clients_) {
-    if (client.control) static_cast<ipc::Control*>(client.control->data())->fail(reason);
-  }
+  tell_clients(reason);  // Here, as the worker may hang.
   if (facts_.state != BrokerState::kReady) return loop_.stop();
   facts_.state = BrokerState::kUnresponsive;
-  worker_->send({.kind = Memo::Kind::kStop, .text = reason.what()});
+  worker_->send({.kind = LinkMessage::Kind::kStop, .text = reason.what()});
   worker_timer_ = loop_.after(10s, [this] { loop_.stop(); });
 }
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "broker/options.hpp"
-#include "broker/supervisor/reception.hpp"
+#include "broker/base/options.hpp"
+#include "broker/supervisor/socket_listener.hpp"
 #include "broker/supervisor/systemd.hpp"
 #include "broker/supervisor/worker_process.hpp"
 #include "ipc/segment.hpp"
@@ -18,8 +18,8 @@ namespace ctxbroker::broker {
 /// and starts another.
 class Supervisor {
  public:
-  /// `census` is empty unless the broker is ready.
-  using OnReport = std::function<void(const ipc::Answer& answer, const ipc::Fd& census)>;
+  /// `worker_report` is empty unless the broker is ready.
+  using OnReport = std::function<void(const ipc::Answer& answer, const ipc::Fd& worker_report)>;
 
   /// Listens, and starts the first worker. `on_ready` comes when that one serves. The caller holds
   /// the broker's lock.
@@ -32,7 +32,7 @@ class Supervisor {
   /// Asks the worker, so the answer may come later.
   void report(OnReport on_report);
   [[nodiscard]] bool had_fault() const { return facts_.restarts > 0; }
-  [[nodiscard]] Reception& reception() { return reception_; }
+  [[nodiscard]] SocketListener& socket_listener() { return socket_listener_; }
 
  private:
   struct Client {
@@ -50,14 +50,14 @@ class Supervisor {
   /// Throws the reason to refuse it.
   void carry_out(const ipc::Request& request);
   [[nodiscard]] ipc::Answer answer() const;
-  void conclude(std::uint64_t inquiry, const Memo& census);
+  void conclude(std::uint64_t inquiry, const LinkMessage& worker_report);
 
   void start_worker();
-  void hear(Memo memo);
-  void note_ready(const Memo& memo);
+  void hear(LinkMessage message);
+  void note_ready(const LinkMessage& message);
   void note_failure(const ipc::Failure& failure);
   void note_gone();
-  void tell_clients(const ipc::Failure& reason);
+  void tell_clients(const ipc::Failure& reason) const;
 
   void note_idleness();
   void stop(const char* cause);
@@ -81,7 +81,7 @@ class Supervisor {
   std::map<std::uint64_t, Inquiry> inquiries_;
   std::uint64_t last_inquiry_ = 0;
 
-  Reception reception_;
+  SocketListener socket_listener_;
   Loop::Handle idle_timer_, worker_timer_;
   std::vector<Loop::Handle> signals_;
 };

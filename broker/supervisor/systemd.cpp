@@ -6,12 +6,13 @@
 #include <cstddef>
 #include <cstdlib>
 
-#include "ipc/fd.hpp"
+#include "ipc/base/fd.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::broker {
 
 ServiceManager::ServiceManager() {
-  if (const char* const address = std::getenv("NOTIFY_SOCKET")) address_ = address;
+  address_ = util::setting("NOTIFY_SOCKET");
   unsetenv("NOTIFY_SOCKET");
   if (address_.starts_with('@')) address_[0] = '\0';
 }

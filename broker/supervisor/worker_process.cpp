@@ -1,13 +1,13 @@
 #include "broker/supervisor/worker_process.hpp"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <cstring>
 
-#include "broker/log.hpp"
+#include "broker/base/log.hpp"
+#include "util/spawn.hpp"
 
 namespace ctxbroker::broker {
 namespace {
@@ -17,22 +17,16 @@ using ipc::Failure;
 
 constexpr std::size_t kMaxLineBytes = 4096;
 
-pid_t spawn(std::vector<std::string> words, int intercom, int output) {
+pid_t spawn_worker(std::vector<std::string> words, int link, int output) try {
   words.insert(words.begin(), {"ctxbrokerd", "--worker"});
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&files, intercom, kIntercomFd);
-  pid_t child = 0;
   // This very release, even if an upgrade has replaced its file.
-  const int error =
-      posix_spawn(&child, "/proc/self/exe", &files, nullptr, pointers.data(), environ);
-  posix_spawn_file_actions_destroy(&files);
-  if (error != 0) throw Failure::system("start the broker's worker", error);
-  return child;
+  return util::spawn(
+      {.program = "/proc/self/exe",
+       .arguments = std::move(words),
+       .descriptors = {
+           {output, STDOUT_FILENO}, {output, STDERR_FILENO}, {link, kSupervisorLinkFd}}});
+} catch (const std::system_error& error) {
+  throw Failure::system("start the broker's worker", error.code().value());
 }
 
 }  // namespace
@@ -51,8 +45,8 @@ WorkerProcess::WorkerProcess(Loop& loop, const std::vector<std::string>& argumen
   const auto on_hang_up = [this, &loop] {
     dying_ = loop.after(50ms, [this] { note_death("has died"); });
   };
-  intercom_ = std::make_unique<Intercom>(loop, std::move(ours), listener_.on_memo, on_hang_up);
-  pid_ = spawn(arguments, theirs.fd(), writer.get());
+  link_ = std::make_unique<SupervisorLink>(loop, std::move(ours), listener_.on_message, on_hang_up);
+  pid_ = spawn_worker(arguments, theirs.fd(), writer.get());
 }
 
 void WorkerProcess::kill() const {
@@ -71,7 +65,7 @@ void WorkerProcess::read_output() {
   if (size < 0) return;
   if (size == 0) reading_.reset();
   bytes.resize(static_cast<std::size_t>(size));
-  if (size == 0 && !unfinished_line_.empty()) bytes = "\n";
+  if (size == 0 && !unfinished_line_.empty()) bytes.push_back('\n');
 
   std::string lines;
   for (const char byte : bytes) {
@@ -90,7 +84,7 @@ void WorkerProcess::reap() {
   if (pid_ == 0 || waitpid(pid_, &status, WNOHANG) != pid_) return;
   pid_ = 0;
   read_output();
-  intercom_->receive();
+  link_->receive();
   note_death(WIFEXITED(status) ? ipc::text("exited with status ", WEXITSTATUS(status))
                                : ipc::text("died of signal ", WTERMSIG(status), " (",
                                            strsignal(WTERMSIG(status)), ')'));

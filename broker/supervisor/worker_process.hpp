@@ -7,16 +7,16 @@
 #include <string>
 #include <vector>
 
-#include "broker/intercom.hpp"
+#include "broker/base/supervisor_link.hpp"
 
 namespace ctxbroker::broker {
 
 /// The supervisor's child: this same program, run with --worker. Its output goes to the log.
 class WorkerProcess {
  public:
-  /// None of these may destroy the object.
+  /// None of these may destroy the WorkerProcess.
   struct Listener {
-    std::function<void(Memo)> on_memo;
+    std::function<void(LinkMessage)> on_message;
     /// Comes once, as early as it is known, with such words as "was killed (Segmentation fault)".
     std::function<void(const std::string& how)> on_death;
     /// Comes after that, once the process has let go of the GPU.
@@ -29,7 +29,7 @@ class WorkerProcess {
 
   /// 0 once it is gone.
   [[nodiscard]] pid_t pid() const { return pid_; }
-  void send(Memo memo) { intercom_->send(std::move(memo)); }
+  void send(LinkMessage message) { link_->send(std::move(message)); }
   void kill() const;
 
   /// The first line of its output so far that tells of a failed assertion, or nothing.
@@ -46,7 +46,7 @@ class WorkerProcess {
   ipc::Fd output_;
   std::string unfinished_line_;
   std::string assertion_;
-  std::unique_ptr<Intercom> intercom_;
+  std::unique_ptr<SupervisorLink> link_;
   Loop::Handle reading_, reaping_, dying_;
 };
 

@@ -3,7 +3,7 @@
 
 #include <ctxbroker/ctxbroker.hpp>
 
-#include "clientlib/core/session.hpp"
+#include "clientlib/core/session/session.hpp"
 
 namespace ctxbroker {
 

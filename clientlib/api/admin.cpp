@@ -92,7 +92,8 @@ ClientStatus describe(const ipc::ClientReport& report) {
   return client;
 }
 
-void add_answer(BrokerStatus& broker, const ipc::Answer& answer, const ipc::Roll& roll) {
+void add_answer(BrokerStatus& broker, const ipc::Answer& answer,
+                const ipc::FullReport& full_report) {
   broker.state = static_cast<BrokerState>(std::min(answer.state, ipc::BrokerState::kUnresponsive));
   broker.worker_pid = answer.worker_pid;
   broker.device = printable(answer.device.get());
@@ -102,14 +103,15 @@ void add_answer(BrokerStatus& broker, const ipc::Answer& answer, const ipc::Roll
   broker.max_sessions = answer.max_sessions;
   broker.restarts = answer.restarts;
   broker.last_fault = printable(answer.last_fault.get(), 4000);
-  broker.device_bytes = roll.census.device_bytes;
-  broker.contexts_spared = roll.census.contexts_spared;
-  broker.launches = roll.census.launches;
-  broker.replayed_launches = roll.census.replayed_launches;
-  for (const ipc::Census::Refusal& refusal : roll.census.refusals) {
+  broker.device_bytes = full_report.worker_report.device_bytes;
+  broker.contexts_spared = full_report.worker_report.contexts_spared;
+  broker.launches = full_report.worker_report.launches;
+  broker.replayed_launches = full_report.worker_report.replayed_launches;
+  for (const ipc::WorkerReport::Refusal& refusal : full_report.worker_report.refusals) {
     if (!refusal.call.empty()) broker.refused_calls[printable(refusal.call.get())] += refusal.count;
   }
-  for (const ipc::ClientReport& report : roll.clients) broker.clients.push_back(describe(report));
+  for (const ipc::ClientReport& report : full_report.clients)
+    broker.clients.push_back(describe(report));
 }
 
 BrokerStatus describe(const ipc::Folder& folder, const ipc::BrokerId& id,
@@ -127,7 +129,7 @@ BrokerStatus describe(const ipc::Folder& folder, const ipc::BrokerId& id,
   broker.release = printable(exchange.greeting->release.get());
   if (broker.pid == 0) broker.pid = exchange.greeting->pid;
   if (exchange.answer) {
-    add_answer(broker, *exchange.answer, ipc::read_roll(*exchange.answer, exchange.memory));
+    add_answer(broker, *exchange.answer, ipc::read_full_report(*exchange.answer, exchange.memory));
   }
   return broker;
 }

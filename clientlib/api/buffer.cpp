@@ -1,5 +1,5 @@
 #include "clientlib/api/access.hpp"
-#include "clientlib/core/sharing.hpp"
+#include "clientlib/core/ipc_handles.hpp"
 
 namespace ctxbroker {
 namespace {

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "clientlib/api/access.hpp"
+#include "util/hex.hpp"
 
 namespace ctxbroker {
 namespace {
@@ -46,15 +47,7 @@ CommunicatorId CommunicatorId::generate() {
   return guarded([] { return CommunicatorId{core::generate_unique_id()}; });
 }
 
-std::string CommunicatorId::to_string() const {
-  std::string digits;
-  for (const std::byte byte : bytes) {
-    for (const std::byte digit : {byte >> 4, byte & std::byte{15}}) {
-      digits += "0123456789abcdef"[std::to_integer<int>(digit)];
-    }
-  }
-  return digits;
-}
+std::string CommunicatorId::to_string() const { return util::to_hex(bytes); }
 
 CommunicatorId CommunicatorId::parse(std::string_view text) {
   return guarded([&] {

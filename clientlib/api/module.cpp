@@ -1,7 +1,7 @@
 #include "clientlib/core/module.hpp"
 
 #include "clientlib/api/access.hpp"
-#include "ipc/image.hpp"
+#include "ipc/nvidia/image.hpp"
 
 namespace ctxbroker {
 

@@ -1,5 +1,5 @@
 #include "clientlib/api/access.hpp"
-#include "clientlib/core/nvidia.hpp"
+#include "clientlib/core/base/nvidia.hpp"
 #include "clientlib/core/stream.hpp"
 
 namespace ctxbroker {

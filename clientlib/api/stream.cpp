@@ -2,7 +2,7 @@
 #include "clientlib/core/event.hpp"
 #include "clientlib/core/module.hpp"
 #include "clientlib/core/transfer.hpp"
-#include "clientlib/cuda/bridge.hpp"
+#include "clientlib/cuda/entry/interop.hpp"
 
 namespace ctxbroker {
 namespace {
@@ -114,7 +114,7 @@ void Stream::record(Event& event) {
 }
 
 void Stream::wait(const Event& event) {
-  guarded([&] { Access::core(event).hold_back(*Access::core(*this)); });
+  guarded([&] { Access::core(event).make_stream_wait(*Access::core(*this)); });
 }
 
 bool Stream::done() const {

@@ -1,5 +1,5 @@
 #include "clientlib/api/access.hpp"
-#include "ipc/operation.hpp"
+#include "ipc/commands/operation.hpp"
 
 namespace ctxbroker {
 namespace {

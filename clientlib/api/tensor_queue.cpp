@@ -1,7 +1,7 @@
 #include <bit>
 
 #include "clientlib/api/access.hpp"
-#include "clientlib/core/queue.hpp"
+#include "clientlib/core/tensor_queue.hpp"
 
 namespace ctxbroker {
 namespace {

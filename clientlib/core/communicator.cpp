@@ -4,17 +4,11 @@
 #include <utility>
 
 #include "clientlib/core/real_nccl.hpp"
-#include "ipc/operation.hpp"
+#include "ipc/commands/operation.hpp"
+#include "util/hash.hpp"
 
 namespace ctxbroker::core {
 namespace {
-
-/// The finalizer of SplitMix64.
-std::uint64_t mix(std::uint64_t value) {
-  value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
-  value = (value ^ value >> 27) * 0x94d049bb133111eb;
-  return value ^ value >> 31;
-}
 
 /// The kernels allow an element to be written only where it was read.
 void check_overlap(const ipc::Operation& operation, const ipc::Footprint& sizes,
@@ -80,8 +74,8 @@ bool Communicator::poll() {
 UniqueId Communicator::derive_id(std::span<const std::uint32_t> salt, std::uint32_t host) {
   ipc::Token secret = contents_.secret;
   for (const std::uint32_t word : salt) {
-    secret[0] = mix(secret[0] + secret[1] + word);
-    secret[1] = mix(secret[1] + secret[0]);
+    secret[0] = util::mix(secret[0] + secret[1] + word);
+    secret[1] = util::mix(secret[1] + secret[0]);
   }
   // A communicator on one broker has no listener, but the ranks of a larger one may need a port.
   const ipc::Endpoint listener = session_->channel.call(ipc::CommLocate{id_, host});

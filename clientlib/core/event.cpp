@@ -23,7 +23,7 @@ void Event::record(Stream& stream) {
   if (shared_) session_->channel.call(ipc::Flush{});
 }
 
-void Event::hold_back(Stream& stream) const {
+void Event::make_stream_wait(Stream& stream) const {
   stream.session().check_owns(*session_, "the event");
   stream.make_room();
   {
@@ -54,7 +54,7 @@ std::function<void()> Event::waiter() const {
   if (shared_) {
     if (done()) return [] {};
     Stream follower(session_, 0, this);
-    hold_back(follower);
+    make_stream_wait(follower);
     awaited = follower.end();
   }
   return [session = session_, awaited] { session->progress.wait(awaited); };

@@ -20,7 +20,7 @@ class Event {
 
   void record(Stream& stream);
   /// Makes the stream's later work wait.
-  void hold_back(Stream& stream) const;
+  void make_stream_wait(Stream& stream) const;
 
   [[nodiscard]] bool recorded() const { return shared_ || point().position != 0; }
   [[nodiscard]] bool done() const;

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "ipc/image.hpp"
+#include "ipc/nvidia/image.hpp"
 
 namespace ctxbroker::core {
 namespace {

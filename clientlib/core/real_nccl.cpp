@@ -2,8 +2,9 @@
 
 #include <link.h>
 
-#include <cstdlib>
 #include <filesystem>
+
+#include "ipc/nvidia/nccl_paths.hpp"
 
 namespace ctxbroker::core {
 namespace {
@@ -26,23 +27,10 @@ fs::path torch_folder() {
 }  // namespace
 
 std::string real_nccl_candidates() {
-  std::error_code missing;
-  if (const char* const choice = std::getenv("CTXBROKER_NCCL");
-      choice != nullptr && *choice != '\0') {
-    // The broker has another working directory.
-    return std::string_view(choice).find('/') == std::string_view::npos
-               ? choice
-               : fs::absolute(choice, missing).string();
-  }
-  std::string candidates;
-  if (const fs::path torch = torch_folder(); !torch.empty()) {
-    // Where pip, a build from source and conda put it.
-    for (const char* const folder : {"../../nvidia/nccl/lib", ".", "../../../.."}) {
-      const fs::path library = fs::canonical(torch / folder / "libnccl.so.2", missing);
-      if (!missing) candidates += library.string() + '\n';
-    }
-  }
-  return candidates + "libnccl.so.2";
+  std::string lines;
+  for (const std::string& path : ipc::nccl_paths(torch_folder))
+    lines += (lines.empty() ? "" : "\n") + path;
+  return lines;
 }
 
 }  // namespace ctxbroker::core

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "clientlib/core/session.hpp"
+#include "clientlib/core/session/session.hpp"
 
 namespace ctxbroker::core {
 

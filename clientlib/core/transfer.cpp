@@ -173,8 +173,8 @@ bool is_pageable(Session& session, Address address) {
 
 void copy_any(Stream& stream, const ipc::Box& box) {
   Session& session = stream.session();
-  const std::uint64_t to_bytes = ipc::reach(box, box.to);
-  const std::uint64_t from_bytes = ipc::reach(box, box.from);
+  const std::uint64_t to_bytes = ipc::extent_bytes(box, box.to);
+  const std::uint64_t from_bytes = ipc::extent_bytes(box, box.from);
   if (to_bytes == 0) return;
   if (box.to.address == 0 || box.from.address == 0)
     throw Failure(Code::kInvalidValue, "a copy has a null pointer");
@@ -208,7 +208,7 @@ void copy_any(Stream& stream, const ipc::Box& box) {
 void fill(Stream& stream, Address to, std::uint64_t size, std::uint64_t value,
           std::uint64_t width) {
   const ipc::Fill command{to, size / width, value, static_cast<std::uint32_t>(width)};
-  if (ipc::reach(command) != size) {
+  if (ipc::extent_bytes(command) != size) {
     throw Failure(Code::kInvalidValue, "to fill with a value of ", width,
                   " bytes, the size must be a multiple of ", width);
   }

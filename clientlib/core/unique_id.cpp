@@ -7,6 +7,8 @@
 #include <memory>
 #include <sstream>
 
+#include "util/setting.hpp"
+
 namespace ctxbroker::core {
 namespace {
 
@@ -32,11 +34,11 @@ bool is_chosen(std::string_view name, std::string_view choice) {
 
 /// Higher is more likely to be reachable from other machines; 0 is of no use.
 int merit_of(const ifaddrs& interface, const ipc::Endpoint& address) {
-  const char* const choice = std::getenv("NCCL_SOCKET_IFNAME");
+  const std::string_view choice = util::setting("NCCL_SOCKET_IFNAME");
   const bool ipv4 = address.family == ipc::Endpoint::Family::kIpv4;
   const bool link_local = !ipv4 && address.address[0] == 0xfe;
   if (!address || link_local || (interface.ifa_flags & IFF_UP) == 0) return 0;
-  if (choice != nullptr && *choice != '\0' && !is_chosen(interface.ifa_name, choice)) return 0;
+  if (!choice.empty() && !is_chosen(interface.ifa_name, choice)) return 0;
   const int reach = (interface.ifa_flags & IFF_LOOPBACK) != 0           ? 1
                     : is_chosen(interface.ifa_name, "docker,virbr,br-") ? 2
                                                                         : 3;

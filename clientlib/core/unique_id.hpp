@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "clientlib/core/common.hpp"
+#include "clientlib/core/base/common.hpp"
 
 namespace ctxbroker::core {
 

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "clientlib/devices/layout.hpp"
-#include "ipc/failure.hpp"
-#include "ipc/nvidia_library.hpp"
+#include "ipc/base/failure.hpp"
+#include "ipc/nvidia/driver_library.hpp"
 
 namespace ctxbroker::devices {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <climits>
 
-#include "clientlib/cuda/entry.hpp"
-#include "clientlib/cuda/regions.hpp"
-#include "clientlib/cuda/stream.hpp"
+#include "clientlib/cuda/base/failures.hpp"
+#include "clientlib/cuda/context/regions.hpp"
+#include "clientlib/cuda/context/stream.hpp"
 #include "clientlib/devices/layout.hpp"
 
 namespace ctxbroker::devices {

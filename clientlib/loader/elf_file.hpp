@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ipc/mapped_file.hpp"
+#include "ipc/base/mapped_file.hpp"
 
 namespace ctxbroker::loader {
 

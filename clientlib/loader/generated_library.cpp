@@ -13,7 +13,7 @@
 
 #include "clientlib/loader/elf_file.hpp"
 #include "clientlib/loader/paths.hpp"
-#include "ipc/fd.hpp"
+#include "ipc/base/fd.hpp"
 
 namespace ctxbroker::loader {
 namespace {

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "clientlib/cuda/bridge.hpp"
+#include "clientlib/cuda/entry/interop.hpp"
 #include "clientlib/nccl/errors.hpp"
 
 /// Says once on standard error that the call `name` is not supported, and has a broker count it.

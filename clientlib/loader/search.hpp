@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ipc/loader_cache.hpp"
+#include "ipc/nvidia/loader_cache.hpp"
 
 namespace ctxbroker::loader {
 

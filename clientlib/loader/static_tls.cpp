@@ -10,6 +10,7 @@
 
 #include "clientlib/loader/elf_file.hpp"
 #include "clientlib/loader/paths.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::loader {
 namespace {
@@ -24,10 +25,7 @@ constexpr std::uint64_t kAllowance = 512;
 /// For the libraries that are yet to be counted, and those that the program opens later.
 constexpr std::uint64_t kSpare = 4096;
 
-std::string_view tunables() {
-  const char* const value = std::getenv(kVariable);
-  return value != nullptr ? value : "";
-}
+std::string_view tunables() { return util::setting(kVariable); }
 
 std::uint64_t current_reserve() {
   const std::string_view list = tunables();

@@ -11,7 +11,8 @@
 #include "clientlib/loader/paths.hpp"
 #include "clientlib/loader/refusing_functions.hpp"
 #include "clientlib/loader/search.hpp"
-#include "ipc/nvidia_library.hpp"
+#include "ipc/nvidia/driver_library.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::loader {
 namespace {
@@ -142,8 +143,8 @@ std::optional<std::string> substitute_driver_part(const Library& library, link_m
   const Paths meant = files_for(requester, request);
   if (meant.empty() || !is_drop_in(meant.front())) return std::nullopt;
   Paths files = find_libraries(requester, library.soname);
-  const char* const chosen = std::getenv("CTXBROKER_LIBCUDA");
-  if (&library == &kDriver && chosen != nullptr) files.emplace_back(chosen);
+  const std::string_view chosen = util::setting("CTXBROKER_LIBCUDA");
+  if (&library == &kDriver && !chosen.empty()) files.emplace_back(chosen);
   return extend(library, meant.front(), files);
 }
 

@@ -2,7 +2,8 @@
 
 #include <cstdlib>
 
-#include "ipc/operation.hpp"
+#include "ipc/commands/operation.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::nccl {
 namespace {
@@ -22,10 +23,10 @@ Handles& handles() {
 }
 
 std::chrono::milliseconds join_timeout() {
-  const char* const setting = std::getenv("CTXBROKER_JOIN_TIMEOUT");
-  if (setting == nullptr || *setting == '\0') return 10min;
+  const std::string setting(util::setting("CTXBROKER_JOIN_TIMEOUT"));
+  if (setting.empty()) return 10min;
   char* end = nullptr;
-  const double seconds = std::strtod(setting, &end);
+  const double seconds = std::strtod(setting.c_str(), &end);
   if (*end == '\0' && seconds > 0 && seconds < 1e9) {
     return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
   }

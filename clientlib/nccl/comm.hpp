@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "clientlib/cuda/bridge.hpp"
+#include "clientlib/cuda/entry/interop.hpp"
 #include "clientlib/nccl/errors.hpp"
 #include "clientlib/nccl/split.hpp"
 

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <mutex>
 
-#include "clientlib/cuda/bridge.hpp"
+#include "clientlib/cuda/entry/interop.hpp"
 #include "clientlib/nccl/api.hpp"
 
 namespace ctxbroker::nccl {

@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include "clientlib/core/common.hpp"
+#include "clientlib/core/base/common.hpp"
 
 namespace ctxbroker::nccl {
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "clientlib/nccl/api.hpp"
-#include "ipc/operation.hpp"
+#include "ipc/commands/operation.hpp"
 
 namespace ctxbroker::nccl {
 namespace {

@@ -6,6 +6,7 @@
 #include "clientlib/nccl/api.hpp"
 #include "clientlib/nccl/group.hpp"
 #include "clientlib/nccl/root_address.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::nccl {
 namespace {
@@ -16,8 +17,7 @@ constexpr int kVersion = NCCL_VERSION(2, 32, 7);
 /// Of a config, only `blocking` means anything to a broker. Every release has it in the same place.
 bool is_blocking(const ncclConfig_t* config, bool otherwise = true) {
   if (config != nullptr) check_initialized(config->magic, "NCCL_CONFIG_INITIALIZER");
-  const char* const forced = std::getenv("NCCL_COMM_BLOCKING");
-  if (const std::string_view value = forced != nullptr ? forced : "";
+  if (const std::string_view value = util::setting("NCCL_COMM_BLOCKING");
       value == "0" || value == "1") {
     return value == "1";
   }

@@ -3,7 +3,7 @@
 
 #include "clientlib/nccl/api.hpp"
 #include "clientlib/nccl/group.hpp"
-#include "ipc/operation.hpp"
+#include "ipc/commands/operation.hpp"
 
 namespace ctxbroker::nccl {
 namespace {

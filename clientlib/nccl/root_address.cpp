@@ -6,8 +6,8 @@
 #include <charconv>
 #include <list>
 
-#include "clientlib/core/setting.hpp"
 #include "clientlib/nccl/errors.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::nccl {
 namespace {
@@ -186,7 +186,7 @@ class IdClient : public Origin {
 }  // namespace
 
 std::optional<core::UniqueId> id_from_environment() {
-  const std::string_view setting = core::setting("NCCL_COMM_ID");
+  const std::string_view setting = util::setting("NCCL_COMM_ID");
   if (setting.empty()) return std::nullopt;
   if (const ipc::Endpoint address = resolve(setting)) {
     return std::bit_cast<core::UniqueId>(AddressId{.address = address});

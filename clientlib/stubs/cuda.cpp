@@ -8,4 +8,4 @@
 #define FAMILY(title)
 #define SERVED(symbol, version, TWIN) TWIN(symbol)
 #define REFUSED(symbol, version, TWIN) TWIN(symbol)
-#include "clientlib/cuda/api_table.inc"
+#include "clientlib/cuda/base/api_table.inc"

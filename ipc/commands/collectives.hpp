@@ -1,8 +1,8 @@
 // Communicators. Control::news grows when one is complete or has failed.
 #pragma once
 
+#include "ipc/base/endpoint.hpp"
 #include "ipc/commands/common.hpp"
-#include "ipc/endpoint.hpp"
 
 namespace ctxbroker::ipc {
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdint>
 
-#include "ipc/bytes.hpp"
-#include "ipc/token.hpp"
+#include "ipc/base/bytes.hpp"
+#include "ipc/base/token.hpp"
 
 namespace ctxbroker::ipc {
 

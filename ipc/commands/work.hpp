@@ -26,7 +26,7 @@ struct Box {
 };
 inline constexpr std::uint64_t kMaxPitch = 0x7fffffff;
 /// The bytes from the first of `end` to its last. Throws kInvalidValue if rows or layers overlap.
-[[nodiscard]] std::uint64_t reach(const Box& box, const Pitched& end);
+[[nodiscard]] std::uint64_t extent_bytes(const Box& box, const Pitched& end);
 /// For addresses of this process.
 void copy_on_host(const Box& box);
 
@@ -48,7 +48,7 @@ struct Fill {
   std::uint64_t rows = 1, pitch = 0;
 };
 /// The bytes from the fill's first to its last. Throws kInvalidValue if it makes no sense.
-[[nodiscard]] std::uint64_t reach(const Fill& fill);
+[[nodiscard]] std::uint64_t extent_bytes(const Fill& fill);
 
 /// Tail: the packed parameters.
 struct Launch {

@@ -1,3 +1,2 @@
-ctxbroker_test(broker_test SOURCES scheduler_test.cpp daemon_test.cpp protocol_test.cpp tenant_test.cpp
-                       independence_test.cpp
-               LIBRARIES ctxbroker_broker test_support)
+file(GLOB sources CONFIGURE_DEPENDS session/*.cpp streams/*.cpp supervisor/*.cpp worker/*.cpp)
+ctxbroker_test(broker_test SOURCES ${sources} LIBRARIES ctxbroker_broker test_support)

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ipc/bytes.hpp"
+#include "ipc/base/bytes.hpp"
 
 namespace ctxbroker::fuzz {
 

@@ -2,14 +2,14 @@
 // queue, and communicator ids. A real client opens them, on a broker in this process.
 #include <future>
 
-#include "broker/session.hpp"
+#include "broker/session/session.hpp"
 #include "clientlib/api/access.hpp"
 #include "clientlib/core/event.hpp"
-#include "clientlib/core/queue.hpp"
-#include "clientlib/core/sharing.hpp"
+#include "clientlib/core/ipc_handles.hpp"
+#include "clientlib/core/tensor_queue.hpp"
 #include "clientlib/core/unique_id.hpp"
-#include "clientlib/cuda/bridge.hpp"
-#include "clientlib/cuda/signature.hpp"
+#include "clientlib/cuda/base/signature.hpp"
+#include "clientlib/cuda/entry/interop.hpp"
 #include "tests/fuzz/rig.hpp"
 
 // The typed API's one call into the drop-in, which is not linked here.
@@ -29,12 +29,12 @@ enum class Mode { kHandle, kLabel, kId, kIdText, kCount };
 class Broker {
  public:
   Broker() {
-    shared_.busy_sessions = 1 << 20;  // So that neither side spins.
+    worker_.busy_sessions = 1 << 20;  // So that neither side spins.
     admitted_ = std::async(std::launch::async, [this, &door = doorway()] {
       socket_ = door.accept().first;
       const ipc::Fd memory = ipc::create_shared_memory("fuzz", sizeof(ipc::Control));
-      tenant_.emplace(shared_, 1, 1, ipc::Hello(), std::make_shared<broker::Mailbox>(memory));
-      session_.emplace(shared_, *socket_, *tenant_, [](const broker::FailureRef& fault) {
+      client_.emplace(worker_, 1, 1, ipc::Hello(), std::make_shared<broker::ControlWriter>(memory));
+      session_.emplace(worker_, *socket_, *client_, [](const broker::FailureRef& fault) {
         expect(!fault, "the device does not fault");
       });
       socket_->send(join(ipc::Welcome{.device = driver_.device()}), memory);
@@ -48,9 +48,9 @@ class Broker {
 
  private:
   TameDriver driver_{true};
-  broker::Shared shared_{driver_, {}};
+  broker::WorkerState worker_{driver_, {}};
   std::optional<ipc::Socket> socket_;
-  std::optional<broker::Tenant> tenant_;
+  std::optional<broker::ClientInfo> client_;
   std::optional<broker::Session> session_;
   std::future<void> admitted_;
 };

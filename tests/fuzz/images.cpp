@@ -1,7 +1,7 @@
 // Code images: where each ends, how a module's blob is split, and which the host driver takes.
 #include <elf.h>
 
-#include "ipc/image.hpp"
+#include "ipc/nvidia/image.hpp"
 #include "tests/fuzz/rig.hpp"
 
 namespace ctxbroker::fuzz {
@@ -25,8 +25,8 @@ void measure(Bytes bytes) {
 
 void load(Bytes bytes) {
   static TameDriver driver;
-  static broker::Shared shared(driver, {});
-  static Guest guest(shared);
+  static broker::WorkerState worker(driver, {});
+  static Guest guest(worker);
   bytes = bytes.first(std::min(bytes.size(), ipc::kMaxInlineBytes));
   guest.execute(ipc::Opcode::kBlobWrite, join(ipc::BlobWrite{}, ipc::as_text(bytes)));
   Reader reply(guest.execute(ipc::Opcode::kModuleLoad, join(ipc::ModuleLoad{1})));

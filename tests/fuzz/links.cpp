@@ -9,9 +9,9 @@
 #include <list>
 #include <thread>
 
-#include "broker/links/host_fabric.hpp"
-#include "broker/links/message.hpp"
-#include "ipc/operation.hpp"
+#include "broker/collectives/remote/fabric/host_fabric.hpp"
+#include "broker/collectives/remote/links/message.hpp"
+#include "ipc/commands/operation.hpp"
 #include "tests/fuzz/rig.hpp"
 
 // The linker sends the loop's timers through here, so that no input waits for the short ones.
@@ -28,7 +28,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using namespace broker;
-using namespace broker::links;
+using namespace broker::remote;
 
 constexpr ipc::Token kSecret{0x5ec, 0x5ec};
 /// In a roster, this stands for the Network's own key. That is random, so between the other two.
@@ -39,7 +39,7 @@ constexpr std::uint32_t kRanksHere = 2;  // The first ones.
 constexpr std::size_t kLines = 4;        // Line 0 is the call to the rendezvous.
 constexpr int kMaxSteps = 48;
 
-enum class Step { kMessage, kBytes, kHangUp, kPost, kPart, kPause, kCount };
+enum class Step { kMessage, kBytes, kHangUp, kPost, kDepart, kPause, kCount };
 
 bool readable(const ipc::Fd& socket, int milliseconds) {
   pollfd state{socket.get(), POLLIN, 0};
@@ -59,11 +59,11 @@ class World {
  public:
   World() {
     expect(listener_ && listen(listener_.get(), 64) == 0, "a loopback port can be opened");
-    static const auto mailbox = make_mailbox();
-    communicator_->attach(
-        network_.reach({1, kSecret, 0, kRanks, ipc::Endpoint::of(listener_)}, "", communicator_));
+    static const auto control_writer = make_control_writer();
+    communicator_->attach(network_.find_peers({1, kSecret, 0, kRanks, ipc::Endpoint::of(listener_)},
+                                              "", communicator_));
     for (std::uint32_t rank = 0; rank < kRanksHere; ++rank) {
-      communicator_->join(rank, kRanks, mailbox);
+      communicator_->join(rank, kRanks, control_writer);
     }
     while (!readable(listener_, -1)) continue;
     lines_[0] = accept_call();
@@ -88,7 +88,8 @@ class World {
       if (step == Step::kBytes) write(std::max<std::size_t>(which, 1), input.piece());
       if (step == Step::kHangUp) lines_[which] = {};
       if (step == Step::kPost) post(rank, input.take<ipc::Operation>());
-      if (step == Step::kPart) communicator_->part(rank, static_cast<Parting>(input.below(3)));
+      if (step == Step::kDepart)
+        communicator_->depart(rank, static_cast<Departure>(input.below(3)));
       if (step == Step::kPause) pause();
       await_turn();
     }
@@ -107,7 +108,7 @@ class World {
   /// Hangs up on everyone. Then no operation may be left waiting.
   void end() {
     for (std::uint32_t rank = 0; rank < kRanksHere; ++rank) {
-      communicator_->part(rank, Parting::kAbort);
+      communicator_->depart(rank, Departure::kAbort);
     }
     for (const MarkRef& done : posted_) {
       while (!done->read().issued) {
@@ -140,9 +141,10 @@ class World {
     if (roster.size() < sizeof(Roster)) return {};
     const auto head = ipc::take<Roster>(roster);
     Blob body = join(head);
-    for (std::uint32_t i = 0; i < head.brokers && roster.size() >= sizeof(Member); ++i) {
-      const BrokerKey key = ipc::take<Member>(roster).key;
-      ipc::append(body, join(Member{key == kOwn ? own_.key : key, ipc::Endpoint::of(listener_)}));
+    for (std::uint32_t i = 0; i < head.brokers && roster.size() >= sizeof(BrokerContact); ++i) {
+      const BrokerKey key = ipc::take<BrokerContact>(roster).key;
+      ipc::append(body,
+                  join(BrokerContact{key == kOwn ? own_.key : key, ipc::Endpoint::of(listener_)}));
     }
     ipc::append(body, roster);
     return body;
@@ -178,7 +180,7 @@ class World {
     }
   }
 
-  /// Gives the thread that runs meetings a chance to end those that are open.
+  /// Gives the thread that runs operations a chance to end those that are open.
   void pause() {
     const auto busy = [&] {
       return !communicator_->describe_wait(0).empty() || !communicator_->describe_wait(1).empty();
@@ -186,8 +188,9 @@ class World {
     for (int naps = 0; naps < 20 && busy(); ++naps) std::this_thread::sleep_for(100us);
   }
 
-  std::unique_ptr<Peers> failed_peers() {
-    std::unique_ptr<Peers> peers = network_.reach({1, ipc::random_token(), 0, 2}, "", {});
+  std::unique_ptr<RemotePeers> failed_peers() {
+    std::unique_ptr<RemotePeers> peers =
+        network_.find_peers({1, ipc::random_token(), 0, 2}, "", {});
     peers->give_up(std::make_shared<Failure>(Code::kPeerFailed, "it has no rendezvous"));
     return peers;
   }
@@ -195,12 +198,12 @@ class World {
   ipc::Fd listener_ = ipc::Endpoint{ipc::Endpoint::Family::kIpv4, 0, {127, 0, 0, 1}}.bind();
   std::list<Blob> buffers_;
   StreamFactory streams_ = [](int priority) { return host_driver().create_stream(priority); };
-  Lane lane_{streams_};
+  IssuedStream lane_{streams_};
   Network network_{host_driver(), {open_host_fabric}};
-  std::unique_ptr<Peers> bystander_ = failed_peers();
+  std::unique_ptr<RemotePeers> bystander_ = failed_peers();
   std::shared_ptr<Communicator> communicator_ = std::make_shared<Communicator>(kRanks);
   std::vector<MarkRef> posted_;
-  Member own_{};
+  BrokerContact own_{};
   std::array<ipc::Fd, kLines> lines_;
 };
 
@@ -222,7 +225,7 @@ Blob step(Step kind, int which, const Arguments&... arguments) {
 }
 
 /// The broker on this line is ready, and proposes.
-Blob vote(int line, const MeetingKey& key, const ipc::Operation& operation) {
+Blob vote(int line, const OperationKey& key, const ipc::Operation& operation) {
   return join(say(line, Kind::kReady, Ready{key, operation, 2}),
               say(line, Kind::kProposal, Proposal{key, key.sequence + 1}));
 }
@@ -232,7 +235,8 @@ std::vector<Blob> seeds() {
   const ipc::Operation barrier{.kind = kBarrier};
   const Blob pause = step(Step::kPause, 0);
   const Blob failure = join(Code::kMismatch, "a\ncause");
-  const Blob roster = say(0, Kind::kRoster, Roster{2}, Member{kLow}, Member{kOwn}, 1, 1, 0, 0);
+  const Blob roster =
+      say(0, Kind::kRoster, Roster{2}, BrokerContact{kLow}, BrokerContact{kOwn}, 1, 1, 0, 0);
   const auto connect = [&](int line, const BrokerKey& key) {
     return join(say(line, Kind::kHello, key), vote(line, {}, barrier),
                 say(line, Kind::kData, Blob(2 * sizeof(ipc::Token))));
@@ -252,22 +256,23 @@ std::vector<Blob> seeds() {
           step(Step::kBytes, 1, piece(Header{.secret = kSecret, .kind = Kind::kHello, .size = 16})),
           step(Step::kBytes, 1, piece(kLow)), say(2, Kind::kHello, kLow)),
       join(connect(1, kLow),
-           say(0, Kind::kRoster, Roster{3}, Member{kLow}, Member{kOwn}, Member{kHigh}, 1, 1, 0, 2),
+           say(0, Kind::kRoster, Roster{3}, BrokerContact{kLow}, BrokerContact{kOwn},
+               BrokerContact{kHigh}, 1, 1, 0, 2),
            connect(2, kHigh), pause, step(Step::kPost, 0, barrier), step(Step::kHangUp, 2)),
       join(connected, step(Step::kPost, 0, transfer), vote(1, {0, 2, 1}, transfer),
-           say(1, Kind::kData, "x"), pause, step(Step::kPart, 0, choice(Parting::kLeave))),
+           say(1, Kind::kData, "x"), pause, step(Step::kDepart, 0, choice(Departure::kLeave))),
       join(connected, step(Step::kPost, 0, barrier),
-           say(1, Kind::kVeto, MeetingKey{.sequence = 1}, failure),
-           say(1, Kind::kParted, Parted{2, Parting::kDeath, 1, 1, 1}, PeerCount{0, 1},
+           say(1, Kind::kVeto, OperationKey{.sequence = 1}, failure),
+           say(1, Kind::kDeparted, Departed{2, Departure::kDeath, 1, 1, 1}, PeerCount{0, 1},
                PeerCount{1, 1}),
            say(1, Kind::kSevered, failure)),
-      // The largest counter. Were the next one 0, its meeting could not be withdrawn from the
+      // The largest counter. Were the next one 0, its operation could not be withdrawn from the
       // order.
       join(roster, say(1, Kind::kHello, kLow), say(1, Kind::kReady, Ready{{}, barrier, 2}),
            say(1, Kind::kProposal, Proposal{{}, ~0ULL}),
            say(1, Kind::kData, Blob(2 * sizeof(ipc::Token))), pause, pause,
            step(Step::kPost, 0, transfer), say(1, Kind::kReady, Ready{{0, 2, 1}, transfer, 2}),
-           say(1, Kind::kVeto, MeetingKey{0, 2, 1}, failure), step(Step::kPost, 1, transfer),
+           say(1, Kind::kVeto, OperationKey{0, 2, 1}, failure), step(Step::kPost, 1, transfer),
            vote(1, {1, 2, 1}, transfer)),
   };
   for (const auto kind : {kAllReduce, kBroadcast, kReduce, kAllGather, kReduceScatter, kBarrier,

@@ -5,11 +5,11 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "broker/host/driver.hpp"
-#include "broker/host/graph.hpp"
-#include "broker/host/module.hpp"
-#include "broker/host/stream.hpp"
-#include "ipc/image.hpp"
+#include "broker/driver/host/driver.hpp"
+#include "broker/driver/host/graph.hpp"
+#include "broker/driver/host/module.hpp"
+#include "broker/driver/host/stream.hpp"
+#include "ipc/nvidia/image.hpp"
 
 namespace ctxbroker::fuzz {
 namespace {
@@ -166,26 +166,26 @@ std::unique_ptr<DriverModule> TameDriver::load(ModuleSource source, JitLog& log)
   throw Failure(Code::kInvalidImage, "this is no host library");
 }
 
-std::shared_ptr<Mailbox> make_mailbox() {
-  return std::make_shared<Mailbox>(ipc::create_shared_memory("fuzz", sizeof(ipc::Control)));
+std::shared_ptr<ControlWriter> make_control_writer() {
+  return std::make_shared<ControlWriter>(ipc::create_shared_memory("fuzz", sizeof(ipc::Control)));
 }
 
-Guest::Guest(Shared& shared)
-    : mailbox_(make_mailbox()),
-      tenant_(shared, 1, 1, limited_hello(), mailbox_),
-      scheduler_([&shared](int priority) { return shared.driver.create_stream(priority); }, tenant_,
-                 mailbox_),
-      dispatcher_({shared, scheduler_, mailbox_, sockets_.second, tenant_}) {}
+Guest::Guest(WorkerState& worker)
+    : control_writer_(make_control_writer()),
+      client_(worker, 1, 1, limited_hello(), control_writer_),
+      scheduler_([&worker](int priority) { return worker.driver.create_stream(priority); }, client_,
+                 control_writer_),
+      dispatcher_({worker, scheduler_, control_writer_, sockets_.second, client_}) {}
 
 Bytes Guest::execute(ipc::Opcode opcode, Bytes record) {
-  const ipc::Control& control = mailbox_->control();
+  const ipc::Control& control = control_writer_->control();
   const std::uint64_t replies = control.replies;
   expect(writer_.has_room(record.size()), "an empty ring has room");
   writer_.push(static_cast<std::uint32_t>(opcode), record, {});
   const ipc::Record copy = reader_.pop().value();
-  std::ignore = reader_.release();
+  std::ignore = reader_.publish_consumed();
   try {
-    if (mailbox_->take_wake()) scheduler_.resume();
+    if (control_writer_->take_wake()) scheduler_.resume();
     dispatcher_.execute(copy);
   } catch (const Failure& failure) {
     expect(is_plain_text(failure.what()), "the reason to end a session is fit for the log");
@@ -200,14 +200,14 @@ Bytes Guest::execute(ipc::Opcode opcode, Bytes record) {
 }
 
 void Guest::poll() {
-  if (mailbox_->take_wake()) scheduler_.resume();
+  if (control_writer_->take_wake()) scheduler_.resume();
   scheduler_.poll();
   if (!left_) scheduler_.survey();
 }
 
 void Guest::leave(const FailureRef& failure) {
   if (std::exchange(left_, true)) return;
-  dispatcher_.part();
+  dispatcher_.depart();
   const Lease all_work = std::make_shared<int>();
   unfinished_ = all_work;
   scheduler_.abandon(failure);

@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "broker/host/queues.hpp"
-#include "broker/services/dispatcher.hpp"
+#include "broker/driver/host/hardware_queues.hpp"
+#include "broker/session/dispatcher.hpp"
 #include "ipc/folder.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -73,7 +73,7 @@ class Guest {
  public:
   static constexpr std::uint64_t kMemoryLimit = 16 << 20;
 
-  explicit Guest(broker::Shared& shared);
+  explicit Guest(broker::WorkerState& worker);
 
   /// Sends one record through the ring, and returns the reply if it is a call that succeeds. A
   /// record that ends the session makes it leave.
@@ -88,21 +88,21 @@ class Guest {
   /// Whether it has left and its work has finished. Only then may it be destroyed.
   [[nodiscard]] bool over() const { return left_ && unfinished_.expired(); }
 
-  [[nodiscard]] const broker::Tenant& tenant() const { return tenant_; }
+  [[nodiscard]] const broker::ClientInfo& client() const { return client_; }
 
  private:
   std::pair<ipc::Socket, ipc::Socket> sockets_ = ipc::Socket::pair();
-  std::shared_ptr<broker::Mailbox> mailbox_;
-  ipc::RingWriter writer_{mailbox_->control().ring};
-  ipc::RingReader reader_{mailbox_->control().ring};
-  broker::Tenant tenant_;
+  std::shared_ptr<broker::ControlWriter> control_writer_;
+  ipc::RingWriter writer_{control_writer_->control().ring};
+  ipc::RingReader reader_{control_writer_->control().ring};
+  broker::ClientInfo client_;
   broker::Scheduler scheduler_;
   broker::Dispatcher dispatcher_;
   bool left_ = false;
   std::weak_ptr<const void> unfinished_;
 };
 
-[[nodiscard]] std::shared_ptr<broker::Mailbox> make_mailbox();
+[[nodiscard]] std::shared_ptr<broker::ControlWriter> make_control_writer();
 
 /// Listens where this process's clients look for the host broker, in a folder of its own.
 class Doorway {

@@ -5,8 +5,8 @@
 #include <list>
 #include <set>
 
-#include "ipc/address_space.hpp"
-#include "ipc/operation.hpp"
+#include "ipc/commands/operation.hpp"
+#include "ipc/memory/address_space.hpp"
 #include "tests/fuzz/rig.hpp"
 
 namespace ctxbroker::fuzz {
@@ -40,7 +40,7 @@ void scribble(Reader input) {
                              bytes.back() == ring.bytes[(next + bytes.size() - 1) % kRingBytes]),
            "a record is a copy of the ring");
     next += round_up(bytes.size(), 8);
-    expect(!reader.release() || ring.consumed == next, "only what was popped is released");
+    expect(!reader.publish_consumed() || ring.consumed == next, "only what was popped is released");
   };
   for (int steps = 0; steps < kMaxSteps && !input.empty(); ++steps) {
     const Scribble step = input.below(Scribble::kCount);
@@ -71,7 +71,7 @@ constexpr std::size_t kSeats = 3;
 
 class World {
  public:
-  explicit World(TameDriver& driver) : driver_(driver), shared_(driver, {}) {}
+  explicit World(TameDriver& driver) : driver_(driver), worker_(driver, {}) {}
 
   void play(Reader input) {
     driver_.hold();
@@ -80,7 +80,7 @@ class World {
       Guest*& seat = seats_[input.below(kSeats)];
       if (seat == nullptr || seat->left()) {
         if (guests_.size() == 2 * kSeats) break;
-        seat = &guests_.emplace_back(shared_);
+        seat = &guests_.emplace_back(worker_);
       }
       if (step == Step::kRecord) {
         const auto opcode = static_cast<Opcode>(input.take<std::uint8_t>());
@@ -89,8 +89,8 @@ class World {
       if (step == Step::kRunWork) run_work();
       if (step == Step::kLeave) seat->leave();
       if (step == Step::kReport) {
-        expect(is_plain_text(seat->tenant().report().waiting_for.get() +
-                             seat->tenant().describe_work()),
+        expect(is_plain_text(seat->client().report().waiting_for.get() +
+                             seat->client().describe_work()),
                "reports are plain text");
       }
     }
@@ -147,13 +147,13 @@ class World {
     for (int rounds = 0; !guests_.empty(); ++rounds) {
       expect(rounds < 2 * kMaxSteps, "the sessions of clients that are gone come to an end");
       for (const Token& token : communicators_) {
-        const auto communicator = shared_.communicators.find(token);
+        const auto communicator = worker_.communicators.find(token);
         if (communicator && rounds > 2) communicator->fail_orphans({});
       }
       run_work();
     }
     driver_.drain();
-    expect(shared_.account->bytes() == 0, "all device memory comes back");
+    expect(worker_.account->bytes() == 0, "all device memory comes back");
   }
 
   static Address free_addresses() {
@@ -162,7 +162,7 @@ class World {
   }
 
   TameDriver& driver_;
-  broker::Shared shared_;
+  broker::WorkerState worker_;
   std::list<Guest> guests_;
   std::array<Guest*, kSeats> seats_{};
   std::vector<std::uint64_t> words_{free_addresses()};

@@ -6,9 +6,9 @@
 
 #include "broker/supervisor/metrics.hpp"
 #include "broker/supervisor/metrics_server.hpp"
-#include "broker/supervisor/reception.hpp"
-#include "clientlib/core/dial.hpp"
-#include "clientlib/core/job.hpp"
+#include "broker/supervisor/socket_listener.hpp"
+#include "clientlib/core/connection/dial.hpp"
+#include "clientlib/core/connection/job.hpp"
 #include "tests/fuzz/rig.hpp"
 
 namespace ctxbroker::fuzz {
@@ -41,8 +41,8 @@ bool is_sample(std::string_view line) {
   return eat("} ") && skip("0123456789") && line.empty();
 }
 
-void check_metrics(const ipc::Answer& answer, const ipc::Roll& roll) {
-  std::istringstream page(broker::format_metrics(Doorway::id(), answer, roll));
+void check_metrics(const ipc::Answer& answer, const ipc::FullReport& full_report) {
+  std::istringstream page(broker::format_metrics(Doorway::id(), answer, full_report));
   for (std::string line; std::getline(page, line);) {
     expect(is_plain_text(line) && (line.starts_with("# ") || is_sample(line)),
            "each line of the metrics is a comment or a sample");
@@ -50,22 +50,22 @@ void check_metrics(const ipc::Answer& answer, const ipc::Roll& roll) {
 }
 
 void admit(const ipc::Hello& hello) {
-  static broker::Shared shared(host_driver(), {});
-  static const auto mailbox = make_mailbox();
-  const broker::Tenant tenant(shared, 1, hello.opening.greeting.pid, hello, mailbox);
-  const ipc::Device& device = shared.driver.device();
-  expect(is_plain_text(tenant.name() + tenant.describe_work()), "a session's name is plain text");
+  static broker::WorkerState worker(host_driver(), {});
+  static const auto control_writer = make_control_writer();
+  const broker::ClientInfo client(worker, 1, hello.opening.greeting.pid, hello, control_writer);
+  const ipc::Device& device = worker.driver.device();
+  expect(is_plain_text(client.name() + client.describe_work()), "a session's name is plain text");
   for (int wanted = -7; wanted <= 1; ++wanted) {
-    const int priority = tenant.stream_priority(wanted);
+    const int priority = client.terms.stream_priority(wanted);
     expect(priority >= device.greatest_priority && priority <= 0, "the GPU has this priority");
   }
-  const std::uint64_t limit = tenant.memory_bytes();
+  const std::uint64_t limit = client.terms.memory_bytes();
   expect(limit <= device.memory_bytes, "no limit is above the GPU's size");
-  const broker::Lease all = tenant.account()->charge(limit);
-  expect(
-      limit == device.memory_bytes || !succeeds([&] { std::ignore = tenant.account()->charge(1); }),
-      "the limit that a client sees is the one that holds");
-  check_metrics({.state = ipc::BrokerState::kReady}, {.clients = {tenant.report()}});
+  const broker::Lease all = client.terms.account()->charge(limit);
+  expect(limit == device.memory_bytes ||
+             !succeeds([&] { std::ignore = client.terms.account()->charge(1); }),
+         "the limit that a client sees is the one that holds");
+  check_metrics({.state = ipc::BrokerState::kReady}, {.clients = {client.report()}});
 }
 
 void open(Bytes bytes) {
@@ -100,11 +100,11 @@ void welcome(Bytes bytes) {
 
 void list(Reader input) {
   const Bytes answer = input.piece();
-  const Bytes census = input.rest();
-  const ipc::Fd memory = ipc::create_shared_memory("fuzz", census.size());
-  std::ignore = pwrite(memory.get(), census.data(), census.size(), 0);
+  const Bytes worker_report = input.rest();
+  const ipc::Fd memory = ipc::create_shared_memory("fuzz", worker_report.size());
+  std::ignore = pwrite(memory.get(), worker_report.data(), worker_report.size(), 0);
   const auto facts = Reader(answer).take<ipc::Answer>();
-  succeeds([&] { check_metrics(facts, ipc::read_roll(facts, memory)); });
+  succeeds([&] { check_metrics(facts, ipc::read_full_report(facts, memory)); });
 
   const std::jthread server = answer_with(answer, memory);
   succeeds<Error>([] {
@@ -168,21 +168,22 @@ std::vector<Blob> seeds() {
   hello.names.name.set(kOdd);
   hello.job.id.set(kOdd);
   hello.job.limits = {{{{{"a"}}, 1 << 30}, {{{"b"}}, 0, 250'000'000}}};
-  ipc::Census census;
-  census.refusals[0].call.set(kOdd);
+  ipc::WorkerReport worker_report;
+  worker_report.refusals[0].call.set(kOdd);
   const ipc::ClientReport client{.names = hello.names, .job = hello.job.id, .devices = 5};
   const ipc::Answer answer{.greeting = greeting,
                            .state = ipc::BrokerState::kReady,
-                           .census_bytes = sizeof census + sizeof client};
+                           .report_bytes = sizeof worker_report + sizeof client};
   return {
       join(choice(Mode::kOpening), hello),
       join(choice(Mode::kOpening), ipc::Request{{greeting, ipc::Purpose::kKill}}),
       join(choice(Mode::kWelcome), ipc::Welcome{.greeting = greeting, .device = ipc::kHostDevice}),
-      join(choice(Mode::kAnswer), piece(answer), census, client),
+      join(choice(Mode::kAnswer), piece(answer), worker_report, client),
       join(choice(Mode::kAnswer), piece(ipc::Answer{greeting})),
       // A state that does not exist, and flags that are neither 0 nor 1.
       join(choice(Mode::kAnswer), piece(ipc::Answer{greeting, {}, {}, ipc::BrokerState{99}})),
-      join(choice(Mode::kAnswer), piece(answer), census, Blob(sizeof client, std::byte{0xff})),
+      join(choice(Mode::kAnswer), piece(answer), worker_report,
+           Blob(sizeof client, std::byte{0xff})),
       join(choice(Mode::kHttp), "GET /metrics HTTP/1.1\r\nHost: here\r\n\r\n"),
       join(choice(Mode::kText), std::uint16_t{40}, kOdd),
       join(choice(Mode::kText), std::uint16_t{40}, std::array<std::uint8_t, 3>{0xe2, 0x80, 0xac}),

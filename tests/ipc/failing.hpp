@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ipc/failure.hpp"
+#include "ipc/base/failure.hpp"
 
 namespace ctxbroker::test {
 

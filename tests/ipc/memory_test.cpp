@@ -3,9 +3,9 @@
 
 #include <random>
 
-#include "ipc/address_space.hpp"
-#include "ipc/free_list.hpp"
-#include "ipc/range_map.hpp"
+#include "ipc/memory/address_space.hpp"
+#include "ipc/memory/free_list.hpp"
+#include "ipc/memory/range_map.hpp"
 #include "ipc/segment.hpp"
 #include "tests/ipc/failing.hpp"
 

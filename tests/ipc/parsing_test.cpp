@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "ipc/folder.hpp"
-#include "ipc/gpu_name.hpp"
-#include "ipc/image.hpp"
+#include "ipc/nvidia/gpu_name.hpp"
+#include "ipc/nvidia/image.hpp"
 #include "tests/ipc/failing.hpp"
 #include "tests/support/process.hpp"
 

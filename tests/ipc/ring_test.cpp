@@ -46,7 +46,7 @@ TEST_F(SharedRing, CarriesTenMillionCommandsWithNoLostWakeUp) {
         FAIL() << "command " << next << " is wrong";
       }
       if (record.opcode == kCall) control_.replies.store(next + 1);
-      if (reader_.release() || record.opcode == kCall) control_.client_bell.ring();
+      if (reader_.publish_consumed() || record.opcode == kCall) control_.client_bell.ring();
     }
     EXPECT_GT(sleeps, 1000U);
   });
@@ -77,7 +77,7 @@ TEST_F(SharedRing, KeepsRecordsOfAnySizeWholeAcrossItsEnd) {
     const Record record = reader_.pop().value();
     ASSERT_EQ(record.opcode, i);
     ASSERT_EQ(as_text(record.bytes), as_text(data));
-    std::ignore = reader_.release();
+    std::ignore = reader_.publish_consumed();
   }
   EXPECT_FALSE(reader_.pop());
 }
@@ -87,7 +87,7 @@ TEST_F(SharedRing, HasNoRoomUntilTheReaderReleasesSome) {
   std::size_t pushed = 0;
   for (; writer_.has_room(data.size()); ++pushed) writer_.push(0, data, {});
   EXPECT_EQ(pushed, kRingBytes / 1024);
-  while (!reader_.release()) ASSERT_TRUE(reader_.pop());
+  while (!reader_.publish_consumed()) ASSERT_TRUE(reader_.pop());
   EXPECT_TRUE(writer_.has_room(data.size()));
 }
 

@@ -195,8 +195,8 @@ TEST_P(Kills, HarmNoBystanderAndLeakNothing) {
   storm(own.session, kills);
   ASSERT_FALSE(HasFailure());
   std::ranges::sort(delays_);
-  expect_figure("ms until 99% of " + std::to_string(kills) + " deaths are noticed",
-                delays_[delays_.size() * 99 / 100], 50);
+  print_figure("ms until 99% of " + std::to_string(kills) + " deaths are noticed",
+               delays_[delays_.size() * 99 / 100]);
 
   kill(bystander_pid, SIGUSR1);
   EXPECT_GT(bystander.receive<std::uint32_t>(), 0U);
@@ -209,7 +209,9 @@ TEST_P(Kills, HarmNoBystanderAndLeakNothing) {
   std::cout << "descriptors " << before.descriptors << " -> " << after.descriptors << ", threads "
             << before.threads << " -> " << after.threads << ", shared mappings " << before.mappings
             << " -> " << after.mappings << '\n';
-  expect_figure("MiB that the broker's heaps grew by", after.heap_mib - before.heap_mib, 8);
+  const double growth_mib = after.heap_mib - before.heap_mib;
+  print_figure("MiB that the broker's heaps grew by", growth_mib);
+  EXPECT_TRUE(kSanitized || growth_mib <= 4) << growth_mib;
   bystander.notify();
   bystander.finish();
   EXPECT_TRUE(eventually([&] {

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "ipc/endpoint.hpp"
+#include "ipc/base/endpoint.hpp"
 #include "tests/operations/support.hpp"
 
 namespace ctxbroker::test {

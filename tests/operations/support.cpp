@@ -32,11 +32,8 @@ double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-void expect_figure(const std::string& name, double value, double at_most) {
-  std::cout << "figure: " << name << ": " << value << " (target " << at_most << ")" << std::endl;
-  if (long_run()) {
-    EXPECT_LE(value, at_most) << name;
-  }
+void print_figure(const std::string& name, double value) {
+  std::cout << "figure: " << name << ": " << value << std::endl;
 }
 
 Usage usage_of(const BrokerStatus& broker) {

@@ -1,13 +1,13 @@
 // What the tests of a long-running broker share.
 //
-// They print their figures. With CTXBROKER_LONG_TESTS=1 they run at full size, and also hold the
-// figures to their targets, which takes a quiet machine.
+// They assert what can be counted, and only print times. With CTXBROKER_LONG_TESTS=1 they run at
+// full size, which gives the figures of docs/faults.md.
 #pragma once
 
 #include <chrono>
 #include <string>
 
-#include "tests/clientlib/harness.hpp"
+#include "tests/clientlib/api/harness.hpp"
 
 namespace ctxbroker::test {
 
@@ -15,7 +15,8 @@ using Clock = std::chrono::steady_clock;
 
 [[nodiscard]] bool long_run();
 [[nodiscard]] double milliseconds_since(Clock::time_point start);
-void expect_figure(const std::string& name, double value, double at_most);
+/// Checks nothing.
+void print_figure(const std::string& name, double value);
 
 /// What some processes hold and have used, in all.
 struct Usage {

@@ -15,6 +15,13 @@ namespace ctxbroker::test {
 /// The longest that a test waits for something that should happen. Not a speed target.
 inline constexpr std::chrono::seconds kPatience{120};
 
+/// A sanitizer replaces the heap, and keeps freed memory for a while.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 /// Polls `condition` until it holds. Returns false if it did not within kPatience.
 [[nodiscard]] bool eventually(const std::function<bool()>& condition);
 

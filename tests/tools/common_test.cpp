@@ -5,7 +5,6 @@
 
 #include "tests/support/sandbox.hpp"
 #include "tools/common/numbers.hpp"
-#include "tools/common/printable.hpp"
 #include "tools/common/procfs.hpp"
 #include "tools/common/worker_group.hpp"
 
@@ -14,27 +13,6 @@ namespace {
 
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-TEST(Printable, KeepsText) {
-  EXPECT_EQ(printable("plain \\ \"é\" 語 🙂"), "plain \\ \"é\" 語 🙂");
-  EXPECT_EQ(printable("a\nb", Newlines::kKeep), "a\nb");
-}
-
-TEST(Printable, EscapesWhatSteersATerminal) {
-  EXPECT_EQ(printable("\x1b[2J\r\n\x7f"), R"(\x1b[2J\x0d\x0a\x7f)");
-  EXPECT_EQ(printable(std::string(1, '\0')), R"(\x00)");
-  EXPECT_EQ(printable("\xc2\x9b"), R"(\xc2\x9b)");          // The one-character CSI.
-  EXPECT_EQ(printable("\xe2\x80\x8f"), R"(\xe2\x80\x8f)");  // The right-to-left mark.
-}
-
-TEST(Printable, EscapesMalformedUtf8) {
-  EXPECT_EQ(printable("\x80\xff"), R"(\x80\xff)");
-  EXPECT_EQ(printable("\xe8\xaa"), R"(\xe8\xaa)");                  // Cut short.
-  EXPECT_EQ(printable("\xe8 é"), R"(\xe8 é)");                      // Broken off.
-  EXPECT_EQ(printable("\xc0\xaf"), R"(\xc0\xaf)");                  // Overlong.
-  EXPECT_EQ(printable("\xed\xa0\x80"), R"(\xed\xa0\x80)");          // A surrogate.
-  EXPECT_EQ(printable("\xf4\x90\x80\x80"), R"(\xf4\x90\x80\x80)");  // Past U+10FFFF.
-}
 
 TEST(Numbers, AreDecimalAndInRange) {
   EXPECT_EQ(parse_number("--n", "010", 1, 10), 10U);

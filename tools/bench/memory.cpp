@@ -16,6 +16,7 @@
 #include "tools/common/procfs.hpp"
 #include "tools/common/shared.hpp"
 #include "tools/common/worker_group.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::bench {
 namespace {
@@ -29,8 +30,7 @@ constexpr const char* kKernel = "count_up";
 /// Whether a Session with these options would use a GPU. It must be known before one is opened.
 bool wants_gpu(const SessionOptions& options) {
   if (options.backend) return options.backend == Backend::kCuda;
-  const char* name = std::getenv("CTXBROKER_BACKEND");  // NOLINT(concurrency-mt-unsafe)
-  return name == nullptr || *name == '\0' || parse_backend(name) == Backend::kCuda;
+  return parse_backend(util::setting("CTXBROKER_BACKEND", "cuda")) == Backend::kCuda;
 }
 
 void check_kernel_ran(const std::vector<unsigned>& values) {

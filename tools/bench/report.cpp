@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tools/common/numbers.hpp"
-#include "tools/common/printable.hpp"
+#include "util/printable.hpp"
 
 namespace ctxbroker::bench {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 using tools::format_size;
 using tools::in_mib;
-using tools::printable;
+using util::printable;
 
 Json heading(const char* benchmark, const DeviceInfo& device) {
   return {{"benchmark", benchmark},

@@ -10,11 +10,13 @@
 #include <fstream>
 #include <functional>
 
+#include "ipc/session_limit.hpp"
 #include "tools/cli/handicaps.hpp"
 #include "tools/cli/nvidia_probes.hpp"
 #include "tools/cli/process_facts.hpp"
 #include "tools/cli/settings.hpp"
 #include "tools/cli/survey.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -74,8 +76,7 @@ Findings check_nccl() {
   const std::string need = "; only collectives between GPUs or brokers need it";
   const std::optional<NcclFacts> nccl = probe_nccl();
   if (!nccl) {
-    const char* const choice = std::getenv("CTXBROKER_NCCL");
-    const bool chosen = choice != nullptr && *choice != '\0';
+    const bool chosen = !util::setting("CTXBROKER_NCCL").empty();
     return warning((chosen ? "CTXBROKER_NCCL does not name NVIDIA's NCCL" : "found no NCCL") + need,
                    cure);
   }
@@ -93,12 +94,11 @@ Findings check_folder() {
                "run chmod 700 on it, or set CTXBROKER_DIR to a folder of your own");
 }
 
-/// A broker raises its soft limit to the hard one, and needs two files for each session.
+/// A broker raises its soft limit to the hard one.
 Findings check_open_files() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
-  const rlim_t spare = files.rlim_max - std::min<rlim_t>(256, files.rlim_max / 2);
-  const rlim_t sessions = std::min<rlim_t>(spare / 2, 4096);
+  const std::uint64_t sessions = ipc::sessions_that_fit(files.rlim_max);
   const std::string found = "with a hard limit of " + to_string(files.rlim_max) +
                             " open files, a broker serves " + to_string(sessions) + " sessions";
   if (sessions >= 256) return ok(found);

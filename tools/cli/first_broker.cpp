@@ -8,6 +8,7 @@
 
 #include "tools/cli/child.hpp"
 #include "tools/common/numbers.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -21,15 +22,13 @@ std::optional<unsigned> leading_index(std::string_view list) {
 }
 
 unsigned host_gpus() {
-  const char* const count = std::getenv("CTXBROKER_HOST_GPUS");
-  if (count == nullptr || *count == '\0') return 1;
+  const std::string_view count = util::setting("CTXBROKER_HOST_GPUS", "1");
   return static_cast<unsigned>(tools::parse_number("CTXBROKER_HOST_GPUS", count, 1, 16));
 }
 
 /// The value for SessionOptions::gpu. Nothing for a list that shows no GPU, such as "" or "-1".
 std::optional<std::string> first_visible(Backend backend) {
-  const char* const variable = std::getenv(kVisible);
-  const std::string_view list = variable != nullptr ? variable : "0";
+  const std::string_view list = util::setting_even_if_empty(kVisible).value_or("0");
   const std::optional<unsigned> index = leading_index(list);
   if (backend == Backend::kHost) {
     const unsigned count = host_gpus();
@@ -47,7 +46,7 @@ bool gpus_are_hidden() {
     unsetenv(kVisible);
     look();
   };
-  return std::getenv(kVisible) != nullptr && try_in_child(look) && !try_in_child(look_at_all);
+  return util::setting_even_if_empty(kVisible) && try_in_child(look) && !try_in_child(look_at_all);
 }
 
 }  // namespace

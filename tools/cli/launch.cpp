@@ -11,7 +11,8 @@
 
 #include "tools/cli/first_broker.hpp"
 #include "tools/cli/job.hpp"
-#include "tools/common/printable.hpp"
+#include "util/printable.hpp"
+#include "util/spawn.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -34,11 +35,10 @@ void launch(const Settings& settings, std::vector<std::string> command,
                 settings.private_broker ? settings.broker : "");
   set({kJobVariable, job.id()});
 
-  std::vector<char*> words(command.size() + 1);
-  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+  const std::vector<char*> words = util::c_strings(command);
   execvp(words[0], words.data());
   const int error = errno;
-  std::fprintf(stderr, "ctxbroker: cannot run '%s': %s\n", tools::printable(command[0]).c_str(),
+  std::fprintf(stderr, "ctxbroker: cannot run '%s': %s\n", util::printable(command[0]).c_str(),
                std::strerror(error));
   _exit(error == ENOENT ? kNotFound : kCannotRun);
 }

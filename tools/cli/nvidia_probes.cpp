@@ -13,8 +13,10 @@
 #include <stdexcept>
 
 #include "clientlib/loader/search.hpp"
+#include "ipc/nvidia/nccl_paths.hpp"
 #include "tools/cli/child.hpp"
 #include "tools/common/shared.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -22,7 +24,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr unsigned kPatienceSeconds = 60;
-constexpr const char* kNccl = "libnccl.so.2";
+constexpr const char* kNccl = ipc::kNcclName;
 
 /// What a function such as ncclGetVersion gives, or 0.
 int version_from(void* library, const char* function) {
@@ -34,12 +36,12 @@ int version_from(void* library, const char* function) {
 
 /// Under --devices, CUDA_VISIBLE_DEVICES counts virtual devices.
 void leave_virtual_devices() {
-  const char* const real = std::getenv("CTXBROKER_GPUS");
-  if (real == nullptr || std::getenv("CTXBROKER_DEVICES") == nullptr) return;
-  if (real == std::string_view("all")) {
+  const auto real = util::setting_even_if_empty("CTXBROKER_GPUS");
+  if (!real || util::setting("CTXBROKER_DEVICES").empty()) return;
+  if (*real == "all") {
     unsetenv("CUDA_VISIBLE_DEVICES");
   } else {
-    setenv("CUDA_VISIBLE_DEVICES", real, 1);
+    setenv("CUDA_VISIBLE_DEVICES", std::string(*real).c_str(), 1);
   }
   unsetenv("CTXBROKER_DEVICES");
 }
@@ -57,22 +59,11 @@ fs::path torch_libraries() {
 }
 
 std::vector<std::string> nccl_candidates() {
-  if (const char* const choice = std::getenv("CTXBROKER_NCCL");
-      choice != nullptr && *choice != '\0') {
-    return {choice};
-  }
-  std::vector<std::string> paths;
-  if (const fs::path torch = torch_libraries(); !torch.empty()) {
-    // Where pip, a build from source and conda put it.
-    for (const char* const folder : {"../../nvidia/nccl/lib", ".", "../../../.."}) {
-      std::error_code missing;
-      const fs::path library = fs::canonical(torch / folder / kNccl, missing);
-      if (!missing) paths.push_back(library);
-    }
-  }
+  std::vector<std::string> paths = ipc::nccl_paths(torch_libraries);
+  if (paths.back() != kNccl) return paths;
+  paths.pop_back();
   // Under `ctxbroker run` the bare name finds the drop-in, so this follows the loader's search.
-  const char* const search = std::getenv("LD_LIBRARY_PATH");
-  std::istringstream folders(search != nullptr ? search : "");
+  std::istringstream folders{std::string(util::setting("LD_LIBRARY_PATH"))};
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (!folder.empty()) paths.push_back(fs::path(folder) / kNccl);
   }

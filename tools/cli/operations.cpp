@@ -7,7 +7,7 @@
 
 #include "tools/cli/report_json.hpp"
 #include "tools/cli/report_text.hpp"
-#include "tools/common/printable.hpp"
+#include "util/printable.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -18,7 +18,7 @@ void print(const Lines& lines) {
 
 void complain(const std::string& message) {
   std::fflush(stdout);
-  std::fprintf(stderr, "ctxbroker: %s\n", tools::printable(message).c_str());
+  std::fprintf(stderr, "ctxbroker: %s\n", util::printable(message).c_str());
 }
 
 std::set<int> pids_of_job(const Survey& survey, const std::string& job) {

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tools/common/printable.hpp"
+#include "util/printable.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -12,7 +12,7 @@ using Json = nlohmann::ordered_json;
 Json known_if(bool known, Json value) { return known ? std::move(value) : Json(); }
 
 /// Null if it is empty.
-Json text(const std::string& bytes) { return known_if(!bytes.empty(), tools::printable(bytes)); }
+Json text(const std::string& bytes) { return known_if(!bytes.empty(), util::printable(bytes)); }
 
 Json identity(const BrokerStatus& broker) {
   return {{"broker", broker.name}, {"gpu", broker.gpu}, {"backend", name_of(broker.backend)}};
@@ -22,7 +22,7 @@ Json describe(const BrokerStatus& broker) {
   const bool ready = broker.state == BrokerState::kReady;
   const bool history = has_history(broker);
   Json refused = Json::object();
-  for (const auto& [call, count] : broker.refused_calls) refused[tools::printable(call)] = count;
+  for (const auto& [call, count] : broker.refused_calls) refused[util::printable(call)] = count;
 
   Json object = identity(broker);
   object["state"] = name_of(broker.state);
@@ -50,8 +50,8 @@ Json describe(const Survey& survey, const BrokerStatus& broker, const ClientStat
   Json object = identity(broker);
   object["session"] = client.session;
   object["pid"] = client.pid;
-  object["process"] = tools::printable(client.name);
-  object["command"] = tools::printable(client.command);
+  object["process"] = util::printable(client.name);
+  object["command"] = util::printable(client.command);
   object["job"] = text(client.job);
   object["priority"] = client.priority;
   object["attached"] = client.attached;

@@ -4,14 +4,14 @@
 #include <cmath>
 
 #include "tools/common/numbers.hpp"
-#include "tools/common/printable.hpp"
+#include "util/printable.hpp"
 
 namespace ctxbroker::cli {
 namespace {
 
 using std::to_string;
-using tools::printable;
 using tools::round_size;
+using util::printable;
 
 std::string padded(std::string text, std::size_t width) {
   text.resize(std::max(width, text.size()), ' ');

@@ -12,6 +12,7 @@
 
 #include "tools/cli/private_brokers.hpp"
 #include "tools/cli/unique.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -27,8 +28,7 @@ constexpr std::string_view kNccl = "libnccl.so.2";
 constexpr std::string_view kNcclStubs = "libctxbroker-nccl.so.0";
 
 std::string inherited(const char* name, const char* fallback = "") {
-  const char* const value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : fallback;
+  return std::string(util::setting(name, fallback));
 }
 
 /// Keeps empty entries, which mean the working directory in LD_LIBRARY_PATH.
@@ -102,11 +102,11 @@ std::string audit_libraries(const fs::path& drop_ins) {
 /// devices.
 void add_devices(std::vector<Variable>& variables, int devices, int brokers, bool nested) {
   if (brokers > devices) throw std::invalid_argument("--brokers cannot be more than --devices");
-  const char* const real = std::getenv(nested ? "CTXBROKER_GPUS" : "CUDA_VISIBLE_DEVICES");
+  const auto real = util::setting_even_if_empty(nested ? "CTXBROKER_GPUS" : "CUDA_VISIBLE_DEVICES");
   variables.push_back({"CTXBROKER_DEVICES", std::to_string(devices)});
   variables.push_back({"CTXBROKER_BROKERS", std::to_string(brokers)});
-  variables.push_back({"CTXBROKER_GPUS", real != nullptr ? real : "all"});
-  if (std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) return;
+  variables.push_back({"CTXBROKER_GPUS", std::string(real.value_or("all"))});
+  if (!util::setting_even_if_empty("CUDA_VISIBLE_DEVICES")) return;
   std::string all = "0";
   for (int device = 1; device < devices; ++device) all += ',' + std::to_string(device);
   variables.push_back({"CUDA_VISIBLE_DEVICES", all});

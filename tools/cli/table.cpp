@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <cwchar>
 
+#include "util/setting.hpp"
+
 namespace ctxbroker::cli {
 namespace {
 
@@ -85,8 +87,7 @@ Screen measure_screen() {
     screen.width = size.ws_col;
     if (size.ws_row != 0) screen.height = size.ws_row;
   }
-  const char* const variable = std::getenv("COLUMNS");
-  const std::string_view text = variable != nullptr ? variable : "";
+  const std::string_view text = util::setting("COLUMNS");
   std::size_t chosen = 0;
   std::from_chars(text.begin(), text.end(), chosen);
   if (chosen != 0) screen.width = chosen;

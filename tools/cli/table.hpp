@@ -1,4 +1,4 @@
-// Columns of text that fit a terminal. All text must be printable().
+// Columns of text that fit a terminal. All text must be util::printable().
 #pragma once
 
 #include <cstddef>

@@ -10,6 +10,7 @@
 
 #include "tools/cli/report_json.hpp"
 #include "tools/cli/report_text.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -18,10 +19,7 @@ constexpr const char* kHome = "\x1b[H";
 constexpr const char* kEraseToRight = "\x1b[K";
 constexpr const char* kEraseBelow = "\x1b[J";
 
-bool can_redraw() {
-  const char* const terminal = std::getenv("TERM");
-  return isatty(STDOUT_FILENO) != 0 && terminal != nullptr && terminal != std::string_view("dumb");
-}
+bool can_redraw() { return isatty(STDOUT_FILENO) != 0 && util::setting("TERM", "dumb") != "dumb"; }
 
 /// Draws over the last frame, as clearing the screen first would flicker.
 std::string redrawn_frame(const Survey& survey, const Rates& rates) {

@@ -4,16 +4,18 @@
 
 #include <cerrno>
 #include <system_error>
+#include <vector>
+
+#include "util/hex.hpp"
 
 namespace ctxbroker::cli {
 
 std::string random_hex(std::size_t digits) {
-  std::string text(digits, '\0');
-  if (getentropy(text.data(), text.size()) != 0) {
+  std::vector<std::byte> bytes((digits + 1) / 2);
+  if (getentropy(bytes.data(), bytes.size()) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot get random bytes");
   }
-  for (char& digit : text) digit = "0123456789abcdef"[digit & 0xf];
-  return text;
+  return util::to_hex(bytes).substr(0, digits);
 }
 
 }  // namespace ctxbroker::cli

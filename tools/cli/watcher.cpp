@@ -19,8 +19,8 @@
 #include "tools/cli/child.hpp"
 #include "tools/cli/private_brokers.hpp"
 #include "tools/cli/process_facts.hpp"
-#include "tools/common/printable.hpp"
 #include "tools/common/procfs.hpp"
+#include "util/printable.hpp"
 
 namespace ctxbroker::cli {
 namespace {
@@ -62,7 +62,7 @@ void report(pid_t pid, const Job& job, const std::filesystem::path& drop_ins) {
   // A job within this one has its own watcher.
   if (value_of(*environment, kJobVariable).value_or(job.id()) != job.id()) return;
   std::fprintf(stderr, "ctxbroker: process %d (%s) has a CUDA context of its own, because %s\n",
-               pid, tools::printable(identity->name).c_str(),
+               pid, util::printable(identity->name).c_str(),
                cause_and_cure(*environment, drop_ins).c_str());
 }
 

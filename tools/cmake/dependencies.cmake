@@ -14,7 +14,7 @@ function(ctxbroker_header_library target header package)
   target_include_directories(${target} INTERFACE ${${target}_INCLUDE_DIR})
 endfunction()
 
-ctxbroker_header_library(boost_interprocess boost/interprocess/mapped_region.hpp libboost-dev)
+ctxbroker_header_library(boost_headers boost/interprocess/mapped_region.hpp libboost-dev)
 ctxbroker_header_library(cli11 CLI/CLI.hpp libcli11-dev)
 ctxbroker_header_library(json nlohmann/json.hpp nlohmann-json3-dev)
 

@@ -33,7 +33,8 @@ asm(".pushsection .rodata\n.balign 64\n"
     "@symbol@_begin: .incbin \"@file@\"\n@symbol@_end: .byte 0\n.popsection");
 ]])
   target_sources(${target} PRIVATE ${source})
-  set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES OBJECT_DEPENDS ${file})
+  set_source_files_properties(${source} TARGET_DIRECTORY ${target}
+                              PROPERTIES OBJECT_DEPENDS ${file} SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 # ctxbroker_embed_kernels(<target> <file.cu> [NAME <name>] [HOST] [OPTIONS <nvcc option>...])

@@ -1,3 +1,2 @@
-add_library(tools_common STATIC broker_probe.cpp numbers.cpp printable.cpp procfs.cpp run_tool.cpp
-                                worker_group.cpp)
-target_link_libraries(tools_common PUBLIC ctxbroker::client)
+add_library(tools_common STATIC broker_probe.cpp numbers.cpp procfs.cpp run_tool.cpp worker_group.cpp)
+target_link_libraries(tools_common PUBLIC ctxbroker::client ctxbroker_util)

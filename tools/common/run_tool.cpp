@@ -5,15 +5,16 @@
 #include <cstdio>
 #include <stdexcept>
 
-#include "tools/common/printable.hpp"
 #include "tools/common/worker_group.hpp"
+#include "util/printable.hpp"
 
 namespace ctxbroker::tools {
 namespace {
 
 void report(const std::exception& error) {
   std::fflush(stdout);
-  std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, printable(error.what()).c_str());
+  std::fprintf(stderr, "%s: %s\n", program_invocation_short_name,
+               util::printable(error.what()).c_str());
 }
 
 }  // namespace

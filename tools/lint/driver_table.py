@@ -1,4 +1,4 @@
-"""Writes the table of driver calls in docs/compatibility.md from the API table, or checks it."""
+"""Writes the table of driver calls in docs/driver-calls.md from the API table, or checks it."""
 
 import argparse
 import re
@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGE = ROOT / "docs/compatibility.md"
+PAGE = ROOT / "docs/driver-calls.md"
 MARKER = "<!-- tools/lint/driver_table.py writes the rest of this page. -->\n"
 
 
 def table() -> str:
-    source = (ROOT / "clientlib/cuda/api_table.inc").read_text()
+    source = (ROOT / "clientlib/cuda/base/api_table.inc").read_text()
     rows: dict[tuple[str, str], dict[str, None]] = {}
     family = ""
     for kind, name in re.findall(r'^(FAMILY|SERVED|REFUSED)\("?([^"]*?)(?:"\)|, \d)', source, re.M):
@@ -34,7 +34,7 @@ def main() -> int:
     if parser.parse_args().write:
         PAGE.write_text(wanted)
     elif page != wanted:
-        print("docs/compatibility.md is out of date; run tools/check format", file=sys.stderr)
+        print("docs/driver-calls.md is out of date; run tools/check format", file=sys.stderr)
         return 1
     return 0
 

@@ -34,10 +34,19 @@ class Unit:
     command: tuple[str, ...]
 
 
+def without_precompiled_headers(entry: dict[str, str]) -> dict[str, str]:
+    """They are gcc's, and would hide an #include that is missing."""
+    return entry | {"command": re.sub(r" -Winvalid-pch -include .*?\.hxx\"?", "", entry["command"])}
+
+
 def read_units(build: Path) -> dict[Path, Unit]:
-    """The first compilation of each source that is not generated."""
+    """The first compilation of each source that is not generated. Also writes clang-tidy's list."""
+    listed = json.loads((build / "compile_commands.json").read_text())
+    entries = [without_precompiled_headers(entry) for entry in listed]
+    (build / "tidy").mkdir(exist_ok=True)
+    (build / "tidy/compile_commands.json").write_text(json.dumps(entries))
     units: dict[Path, Unit] = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
+    for entry in entries:
         source = Path(entry["file"]).resolve()
         if not source.is_relative_to(build):
             command = tuple(shlex.split(entry["command"]))
@@ -76,11 +85,11 @@ cached_digest = functools.cache(digest)
 
 
 @functools.cache
-def tool_version() -> str:
-    return subprocess.check_output(["clang-tidy", "--version"], text=True).partition("Host CPU")[0]
+def tool_version(tool: str) -> str:
+    return subprocess.check_output([tool, "--version"], text=True).partition("Host CPU")[0]
 
 
-def record_for(unit: Unit) -> Path | None:
+def record_for(unit: Unit, tool: str) -> Path | None:
     """The file in the cache that exists once `unit` has passed."""
     inputs = inputs_of(unit)
     if not inputs:
@@ -88,14 +97,14 @@ def record_for(unit: Unit) -> Path | None:
     settings = [folder / ".clang-tidy" for folder in unit.source.parents]
     files = [Path(__file__).resolve(), *filter(Path.exists, settings), *inputs]
     contents = [f"{file} {cached_digest(file)}" for file in files]
-    key = "\0".join([tool_version(), *unit.command, *contents])
+    key = "\0".join([tool_version(tool), *unit.command, *contents])
     return CACHE / hashlib.sha256(key.replace(str(ROOT), "").encode()).hexdigest()
 
 
-def check(file: Path, units: dict[Path, Unit], build: Path) -> str | None:
+def check(file: Path, units: dict[Path, Unit], build: Path, tool: str) -> str | None:
     """Returns the findings, which are empty for a pass, or None if `file` has passed before."""
     unit = unit_for(file, units)
-    record = record_for(unit) if unit else None
+    record = record_for(unit, tool) if unit else None
     if record and record.exists():
         record.touch()
         return None
@@ -103,7 +112,7 @@ def check(file: Path, units: dict[Path, Unit], build: Path) -> str | None:
     # the build does not compile, clang-tidy borrows a neighbour's command.
     ours = f"^{re.escape(str(ROOT))}/({'|'.join(FOLDERS)})/"
     source = unit.source if unit else file
-    command = ["clang-tidy", "--quiet", f"-p={build}", f"--header-filter={ours}", str(source)]
+    command = [tool, "--quiet", f"-p={build}/tidy", f"--header-filter={ours}", str(source)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode != 0:
         return f"{result.stdout}{result.stderr}clang-tidy exited with {result.returncode}\n"
@@ -123,6 +132,7 @@ def forget_old_passes() -> None:
 def main() -> int:
     example = "Example: python3 tools/lint/tidy.py build ipc/ring.cpp"
     parser = argparse.ArgumentParser(description=__doc__, epilog=example)
+    parser.add_argument("--tool", default="clang-tidy")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("build", type=Path, help="the folder that holds compile_commands.json")
     parser.add_argument("files", type=Path, nargs="+")
@@ -135,7 +145,10 @@ def main() -> int:
     unchanged = failed = 0
     pool = ThreadPoolExecutor(arguments.jobs)
     try:
-        runs = {pool.submit(check, file.resolve(), units, build): file for file in arguments.files}
+        runs = {
+            pool.submit(check, file.resolve(), units, build, arguments.tool): file
+            for file in arguments.files
+        }
         for run in as_completed(runs):
             findings = run.result()
             if findings is None:

@@ -6,6 +6,7 @@
 
 #include "tools/common/shared.hpp"
 #include "tools/common/worker_group.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::train {
 namespace {
@@ -27,9 +28,8 @@ std::vector<std::string> gpus_from(const std::string& first, int count) {
 }
 
 std::string base_name(const Job& job) {
-  const char* const named = std::getenv("CTXBROKER_NAME");
   if (!job.session.broker.empty()) return job.session.broker;
-  return named != nullptr && *named != '\0' ? named : "default";
+  return std::string(util::setting("CTXBROKER_NAME", "default"));
 }
 
 }  // namespace

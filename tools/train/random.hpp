@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "util/hash.hpp"
+
 namespace ctxbroker::train {
 
 /// Random numbers that are looked up by index, so that a rank draws its share of a batch without
@@ -11,10 +13,11 @@ class Random {
   /// Each use has a sequence of its own.
   enum class Use : std::uint64_t { kParameters, kBatches, kSample };
 
-  Random(std::uint64_t seed, Use use) : start_(mix(mix(seed) + static_cast<std::uint64_t>(use))) {}
+  Random(std::uint64_t seed, Use use)
+      : start_(util::mix(util::mix(seed) + static_cast<std::uint64_t>(use))) {}
 
   [[nodiscard]] std::uint64_t bits(std::uint64_t index) const {
-    return mix(start_ + (index + 1) * 0x9e3779b97f4a7c15);
+    return util::split_mix(start_, index);
   }
   /// In [0, 1).
   [[nodiscard]] float uniform(std::uint64_t index) const {
@@ -22,12 +25,6 @@ class Random {
   }
 
  private:
-  static std::uint64_t mix(std::uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-    return x ^ (x >> 31);
-  }
-
   std::uint64_t start_;
 };
 

@@ -1,29 +1,29 @@
 #include "tools/train/report.hpp"
 
+#include <endian.h>
 #include <algorithm>
 #include <array>
-#include <cinttypes>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "tools/common/numbers.hpp"
-#include "tools/common/printable.hpp"
 #include "tools/train/model.hpp"
+#include "util/hex.hpp"
+#include "util/printable.hpp"
 
 namespace ctxbroker::train {
 namespace {
 
 using tools::in_mib;
-using tools::printable;
+using util::printable;
 
 constexpr int kProgressLines = 10;
 constexpr int kMostStepsBetweenLines = 1000;
 
 std::string hex(std::uint64_t value) {
-  std::array<char, 17> digits{};
-  std::snprintf(digits.data(), digits.size(), "%016" PRIx64, value);
-  return digits.data();
+  const std::uint64_t big_endian = htobe64(value);
+  return util::to_hex(std::as_bytes(std::span(&big_endian, 1)));
 }
 
 std::size_t used(const MemoryInfo& memory) { return memory.total - memory.free; }
@@ -83,7 +83,7 @@ void print_progress(const Run& run) {
 
 void print_summary(const Run& run) {
   std::printf("\nSample:\n");
-  std::istringstream sample(printable(run.sample, tools::Newlines::kKeep));
+  std::istringstream sample(printable(run.sample, util::Newlines::kKeep));
   for (std::string line; std::getline(sample, line);) std::printf("  | %s\n", line.c_str());
 
   std::printf("\nTrained in %.2f s. Every rank's parameters have the checksum %s.\n", run.seconds,
@@ -127,7 +127,7 @@ void print_json(const Run& run) {
       {"checksums", checksums},
       {"seconds", run.seconds},
       {"memory", memory},
-      {"sample", printable(run.sample, tools::Newlines::kKeep)},
+      {"sample", printable(run.sample, util::Newlines::kKeep)},
   };
   std::puts(report.dump().c_str());
 }

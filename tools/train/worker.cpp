@@ -13,6 +13,7 @@
 #include "tools/train/model.hpp"
 #include "tools/train/random.hpp"
 #include "tools/train/text.hpp"
+#include "util/hash.hpp"
 
 namespace ctxbroker::train {
 namespace {
@@ -20,13 +21,8 @@ namespace {
 constexpr std::size_t kSampleBytes = 240;
 constexpr float kTemperature = 0.7F;
 
-/// 64-bit FNV-1a.
 std::uint64_t checksum(std::span<const float> values) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  for (const std::byte byte : std::as_bytes(values)) {
-    hash = (hash ^ std::to_integer<std::uint64_t>(byte)) * 0x100000001b3;
-  }
-  return hash;
+  return util::hash_bytes(std::as_bytes(values));
 }
 
 /// Picks a byte with the probability that `logits` give it. `chance` is uniform in [0, 1).

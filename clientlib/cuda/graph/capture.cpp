@@ -1,13 +1,13 @@
 // Stream capture, and the driver's calls for it.
-#include "clientlib/cuda/graph/capture.hpp"
+#include "clientlib/cuda/context/capture.hpp"
 
 #include <set>
 #include <thread>
 #include <utility>
 
-#include "clientlib/cuda/event.hpp"
+#include "clientlib/cuda/context/event.hpp"
+#include "clientlib/cuda/context/regions.hpp"
 #include "clientlib/cuda/graph/graph.hpp"
-#include "clientlib/cuda/regions.hpp"
 
 namespace ctxbroker::cuda {
 
@@ -32,15 +32,16 @@ std::set<CaptureRef>& open_captures() { return forever<std::set<CaptureRef>>(); 
 std::atomic<std::size_t> open_count = 0;
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-Capture& sound_capture_of(const CaptureSeat& seat) {
-  require(seat.capture && seat.capture->graph, "the capture has ended", CUDA_ERROR_ILLEGAL_STATE);
-  require(!seat.capture->spoiled, "an earlier error invalidated the capture",
+Capture& sound_capture_of(const CapturePosition& position) {
+  require(position.capture && position.capture->graph, "the capture has ended",
+          CUDA_ERROR_ILLEGAL_STATE);
+  require(!position.capture->spoiled, "an earlier error invalidated the capture",
           CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  return *seat.capture;
+  return *position.capture;
 }
 
 void join(Stream& stream, const CaptureRef& capture) {
-  stream.seat = {capture};
+  stream.in_capture = {capture};
   stream.core->capturing = true;
   capture->streams.push_back(stream.shared_from_this());
 }
@@ -55,7 +56,8 @@ void merge(std::vector<CUgraphNode>& into, std::span<const CUgraphNode> nodes) {
 bool is_joined(const Capture& capture) {
   std::set<Node*> behind;
   std::vector<Node*> unvisited;
-  for (CUgraphNode node : capture.streams.front()->seat.after) unvisited.push_back(&node_of(node));
+  for (CUgraphNode node : capture.streams.front()->in_capture.after)
+    unvisited.push_back(&node_of(node));
   while (!unvisited.empty()) {
     Node* const node = unvisited.back();
     unvisited.pop_back();
@@ -63,7 +65,7 @@ bool is_joined(const Capture& capture) {
       unvisited.insert(unvisited.end(), node->dependencies.begin(), node->dependencies.end());
   }
   return std::ranges::all_of(capture.streams, [&](const StreamRef& stream) {
-    return std::ranges::all_of(stream->seat.after,
+    return std::ranges::all_of(stream->in_capture.after,
                                [&](CUgraphNode node) { return behind.contains(&node_of(node)); });
   });
 }
@@ -71,7 +73,7 @@ bool is_joined(const Capture& capture) {
 GraphRef end(const CaptureRef& capture) {
   for (const StreamRef& stream : std::exchange(capture->streams, {})) {
     stream->core->capturing = false;
-    stream->seat = {};
+    stream->in_capture = {};
   }
   open_captures().erase(capture);
   --open_count;
@@ -93,7 +95,7 @@ CUresult begin(CUstream handle, CUstreamCaptureMode mode, CUgraph into,
   open_captures().insert(capture);
   ++open_count;
   join(*stream, capture);
-  merge(stream->seat.after, after);
+  merge(stream->in_capture.after, after);
   return kOk;
 }
 
@@ -101,9 +103,9 @@ CUresult begin(CUstream handle, CUstreamCaptureMode mode, CUgraph into,
 
 void capture_work(Stream& stream, Work work) {
   const std::lock_guard lock(graph_mutex());
-  Capture& capture = sound_capture_of(stream.seat);
-  Node& node = capture.graph->add(std::move(work), stream.seat.after);
-  stream.seat.after = {node.handle()};
+  Capture& capture = sound_capture_of(stream.in_capture);
+  Node& node = capture.graph->add(std::move(work), stream.in_capture.after);
+  stream.in_capture.after = {node.handle()};
   if (const auto* free = std::get_if<FreeWork>(&node.work);
       free != nullptr && capture.allocated.contains(free->address)) {
     const auto memory = std::static_pointer_cast<core::Allocation>(free->memory);
@@ -113,7 +115,7 @@ void capture_work(Stream& stream, Work work) {
 
 Address capture_allocation(Stream& stream, Context& context, std::uint64_t size) {
   const std::lock_guard lock(graph_mutex());
-  Capture& capture = sound_capture_of(stream.seat);
+  Capture& capture = sound_capture_of(stream.in_capture);
   const auto fit = capture.freed.lower_bound({stream.id, size});
   const bool reuse = fit != capture.freed.end() && fit->first.first == stream.id &&
                      fit->first.second / 2 <= size && fit->second->session == context.session();
@@ -130,18 +132,19 @@ void capture_together(std::span<const StreamRef> streams, Work work) {
   const std::lock_guard lock(graph_mutex());
   Stream& first = *streams.front();
   for (const StreamRef& stream : streams.subspan(1)) {
-    require(stream->seat.capture == first.seat.capture, "the streams are not all in one capture",
-            CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-    merge(first.seat.after, stream->seat.after);
+    require(stream->in_capture.capture == first.in_capture.capture,
+            "the streams are not all in one capture", CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    merge(first.in_capture.after, stream->in_capture.after);
   }
   capture_work(first, std::move(work));
-  for (const StreamRef& stream : streams.subspan(1)) stream->seat.after = first.seat.after;
+  for (const StreamRef& stream : streams.subspan(1))
+    stream->in_capture.after = first.in_capture.after;
 }
 
 void capture_record(Stream& stream, Event& event) {
   const std::lock_guard lock(graph_mutex());
-  sound_capture_of(stream.seat);
-  event.seat = stream.seat;
+  sound_capture_of(stream.in_capture);
+  event.in_capture = stream.in_capture;
   event.captured = true;
 }
 
@@ -151,28 +154,28 @@ void capture_wait(Stream& stream, Event& event) {
     if (!event.core.recorded()) return;
     spoil_capture(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
   }
-  require(event.seat.capture->graph != nullptr, "the event's capture has ended");
-  Capture& capture = sound_capture_of(event.seat);
+  require(event.in_capture.capture->graph != nullptr, "the event's capture has ended");
+  Capture& capture = sound_capture_of(event.in_capture);
   if (stream.kind == Stream::Kind::kLegacy)
     spoil_capture(*capture.streams.front(), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-  if (!stream.capturing()) join(stream, event.seat.capture);
-  if (stream.seat.capture != event.seat.capture) {
+  if (!stream.capturing()) join(stream, event.in_capture.capture);
+  if (stream.in_capture.capture != event.in_capture.capture) {
     capture.spoiled = true;
     spoil_capture(stream, CUDA_ERROR_STREAM_CAPTURE_MERGE);
   }
-  merge(stream.seat.after, event.seat.after);
+  merge(stream.in_capture.after, event.in_capture.after);
 }
 
 void spoil_capture(Stream& stream, CUresult code) {
   const std::lock_guard lock(graph_mutex());
-  if (stream.seat.capture) stream.seat.capture->spoiled = true;
+  if (stream.in_capture.capture) stream.in_capture.capture->spoiled = true;
   fail(code, "this is not allowed while a stream is capturing");
 }
 
 void spoil_capture(Event& event) {
   const std::lock_guard lock(graph_mutex());
-  require(event.seat.capture->graph != nullptr, "the event was last recorded in a capture");
-  event.seat.capture->spoiled = true;
+  require(event.in_capture.capture->graph != nullptr, "the event was last recorded in a capture");
+  event.in_capture.capture->spoiled = true;
   fail(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capture");
 }
 
@@ -200,7 +203,7 @@ void check_capture_mode() {
 void leave_capture(Stream& stream) {
   if (!stream.capturing()) return;
   const std::lock_guard lock(graph_mutex());
-  if (const CaptureRef capture = stream.seat.capture;
+  if (const CaptureRef capture = stream.in_capture.capture;
       capture && capture->streams.front().get() == &stream)
     end(capture);
 }
@@ -223,8 +226,8 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgra
 CUresult cuStreamEndCapture(CUstream handle, CUgraph* result) {
   const StreamRef stream = stream_of(handle);
   const std::lock_guard lock(graph_mutex());
-  const CaptureRef capture = stream->seat.capture;
-  offer(result, nullptr);
+  const CaptureRef capture = stream->in_capture.capture;
+  give_if_wanted(result, nullptr);
   require(capture != nullptr, "the stream is not capturing", CUDA_ERROR_ILLEGAL_STATE);
   if (capture->streams.front() != stream)
     spoil_capture(*stream, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
@@ -251,16 +254,16 @@ CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* statu
       std::ranges::any_of(stream->context.blocking_streams(), &Stream::capturing)) {
     return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
   }
-  const CaptureSeat& seat = stream->seat;
-  if (!seat.capture) return kOk;
-  if (seat.capture->spoiled) return give(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+  const CapturePosition& position = stream->in_capture;
+  if (!position.capture) return kOk;
+  if (position.capture->spoiled) return give(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
   auto& plain_edges = per_thread<std::vector<CUgraphEdgeData>>();
-  plain_edges.resize(std::max(plain_edges.size(), seat.after.size()));
-  offer(id, seat.capture->id);
-  offer(graph, seat.capture->graph->handle());
-  offer(after, seat.after.data());
-  offer(edges, plain_edges.data());
-  offer(count, seat.after.size());
+  plain_edges.resize(std::max(plain_edges.size(), position.after.size()));
+  give_if_wanted(id, position.capture->id);
+  give_if_wanted(graph, position.capture->graph->handle());
+  give_if_wanted(after, position.after.data());
+  give_if_wanted(edges, plain_edges.data());
+  give_if_wanted(count, position.after.size());
   return give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
 }
 
@@ -282,13 +285,14 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* nodes, 
   const StreamRef stream = stream_of(handle);
   const std::lock_guard lock(graph_mutex());
   require(flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES, "bad flags");
-  Capture& capture = sound_capture_of(stream->seat);
-  std::vector<CUgraphNode> after =
-      flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES ? std::vector<CUgraphNode>() : stream->seat.after;
+  Capture& capture = sound_capture_of(stream->in_capture);
+  std::vector<CUgraphNode> after = flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES
+                                       ? std::vector<CUgraphNode>()
+                                       : stream->in_capture.after;
   for (CUgraphNode node : list(nodes, count)) std::ignore = capture.graph->own(node);
   merge(after, list(nodes, count));
   if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES) capture.freed.clear();
-  stream->seat.after = std::move(after);
+  stream->in_capture.after = std::move(after);
   return kOk;
 }
 

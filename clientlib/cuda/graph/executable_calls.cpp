@@ -1,6 +1,6 @@
 // The driver's calls that instantiate, update and launch graphs.
+#include "clientlib/cuda/context/stream.hpp"
 #include "clientlib/cuda/graph/executable.hpp"
-#include "clientlib/cuda/stream.hpp"
 
 namespace ctxbroker::cuda {
 namespace {
@@ -42,8 +42,8 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec* handle, CUgraph graph,
 
 CUresult cuGraphInstantiate_v2(CUgraphExec* handle, CUgraph graph, CUgraphNode* failed, char* log,
                                std::size_t room) {
-  offer(failed, nullptr);
-  if (room > 0) offer(log, '\0');
+  give_if_wanted(failed, nullptr);
+  if (room > 0) give_if_wanted(log, '\0');
   return cuda::cuGraphInstantiateWithFlags(handle, graph, 0);
 }
 
@@ -80,8 +80,8 @@ CUresult cuGraphExecUpdate(CUgraphExec handle, CUgraph graph, CUgraphNode* faile
                            CUgraphExecUpdateResult* result) {
   CUgraphExecUpdateResultInfo info{};
   const CUresult outcome = cuda::cuGraphExecUpdate_v2(handle, graph, &info);
-  offer(failed, info.errorNode);
-  offer(result, info.result);
+  give_if_wanted(failed, info.errorNode);
+  give_if_wanted(result, info.result);
   return outcome;
 }
 

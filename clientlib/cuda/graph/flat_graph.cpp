@@ -1,7 +1,7 @@
 #include "clientlib/cuda/graph/flat_graph.hpp"
 
-#include "clientlib/cuda/module.hpp"
-#include "clientlib/cuda/regions.hpp"
+#include "clientlib/cuda/context/module.hpp"
+#include "clientlib/cuda/context/regions.hpp"
 
 namespace ctxbroker::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <set>
 #include <thread>
 
-#include "clientlib/cuda/pool.hpp"
+#include "clientlib/cuda/context/pool.hpp"
 
 namespace ctxbroker::cuda {
 namespace {

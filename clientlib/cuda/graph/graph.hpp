@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "clientlib/cuda/context.hpp"
-#include "clientlib/cuda/graph/capture.hpp"
-#include "clientlib/cuda/handles.hpp"
+#include "clientlib/cuda/base/handles.hpp"
+#include "clientlib/cuda/context/capture.hpp"
+#include "clientlib/cuda/context/context.hpp"
 
 namespace ctxbroker::cuda {
 

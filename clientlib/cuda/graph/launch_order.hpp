@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "clientlib/core/event.hpp"
-#include "clientlib/cuda/stream.hpp"
+#include "clientlib/cuda/context/stream.hpp"
 
 namespace ctxbroker::cuda {
 
@@ -18,7 +18,7 @@ class LaunchOrder {
     if (gpu_ != &stream.context.gpu) {
       end_event_.reset();
     } else if (end_event_) {
-      end_event_->hold_back(*stream.core);
+      end_event_->make_stream_wait(*stream.core);
     } else if (end_.slot != stream.core->end().slot &&
                !stream.core->session().progress.known_reached(end_)) {
       stream.context.gpu.callbacks().make_wait(*stream.core, end_);

@@ -2,10 +2,10 @@
 // executable.
 #include <utility>
 
-#include "clientlib/cuda/event.hpp"
+#include "clientlib/cuda/code/launch.hpp"
+#include "clientlib/cuda/context/event.hpp"
 #include "clientlib/cuda/graph/executable.hpp"
 #include "clientlib/cuda/graph/node_parameters.hpp"
-#include "clientlib/cuda/launch.hpp"
 
 namespace ctxbroker::cuda {
 namespace {

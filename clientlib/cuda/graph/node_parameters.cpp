@@ -1,7 +1,7 @@
 #include "clientlib/cuda/graph/node_parameters.hpp"
 
-#include "clientlib/cuda/event.hpp"
-#include "clientlib/cuda/launch.hpp"
+#include "clientlib/cuda/code/launch.hpp"
+#include "clientlib/cuda/context/event.hpp"
 
 namespace ctxbroker::cuda {
 namespace {

@@ -1,8 +1,8 @@
 #include "clientlib/cuda/graph/plan.hpp"
 
-#include "clientlib/cuda/event.hpp"
-#include "clientlib/cuda/module.hpp"
-#include "clientlib/cuda/regions.hpp"
+#include "clientlib/cuda/context/event.hpp"
+#include "clientlib/cuda/context/module.hpp"
+#include "clientlib/cuda/context/regions.hpp"
 
 namespace ctxbroker::cuda {
 namespace {
@@ -65,7 +65,7 @@ void run_client_work(const Work& work, Stream& stream) {
   } else if (const auto* record = std::get_if<RecordWork>(&work)) {
     record->event->record(*stream.core);
   } else if (const auto* wait = std::get_if<WaitWork>(&work)) {
-    wait->event->hold_back(stream);
+    wait->event->make_stream_wait(stream);
   } else {
     const auto& foreign = std::get<ForeignWork>(work);
     foreign.work(std::vector(foreign.streams, stream.core));
@@ -136,7 +136,7 @@ void Plan::run(const Launch& launch, Stream& stream) {
     const Step& step = steps_[number];
     const Task& task = tasks_[number];
     Stream& own = step.stream == 0 ? stream : stream.branch(step.stream - 1);
-    for (const std::size_t earlier : step.waits) tasks_[earlier].end->hold_back(*own.core);
+    for (const std::size_t earlier : step.waits) tasks_[earlier].end->make_stream_wait(*own.core);
     if (const auto* updates = std::get_if<BrokerGraph::Updates>(&launch[number]))
       task.graph->launch(*own.core, *updates);
     if (const auto* work = std::get_if<std::shared_ptr<const Work>>(&launch[number]))

@@ -4,8 +4,8 @@
 #include <fstream>
 #include <iomanip>
 
+#include "clientlib/cuda/context/module.hpp"
 #include "clientlib/cuda/graph/graph.hpp"
-#include "clientlib/cuda/module.hpp"
 
 namespace ctxbroker::cuda {
 namespace {

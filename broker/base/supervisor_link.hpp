@@ -1,0 +1,64 @@
+// The socket between the supervisor and its worker, and the messages on that socket.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+
+#include "broker/base/loop.hpp"
+#include "ipc/socket.hpp"
+
+namespace ctxbroker::broker {
+
+/// The worker finds its end of the socket under this descriptor.
+inline constexpr int kSupervisorLinkFd = 3;
+
+struct LinkMessage {
+  enum class Kind : std::uint32_t {
+    // To the worker.
+    kAdmit,  ///< `fd` is the socket of session `number`, with its Hello unread. kEnded follows.
+    kEvict,  ///< End session `number`, and send its process the signal `value`.
+    kAskForReport,  ///< Answer with a kReport of the same `number`.
+    kStop,          ///< Tell the clients `text`, and exit.
+    // To the supervisor.
+    kReady,   ///< The device is named `text`, and has `value` bytes.
+    kBegan,   ///< `fd` holds the ipc::Control of session `number`.
+    kEnded,   ///< Session `number` is over, or was refused.
+    kReport,  ///< `fd` holds an ipc::WorkerReport, in `value` bytes.
+    kFailed,  ///< The worker cannot start or go on. `value` is the ipc::Code, and `text` the cause.
+  };
+
+  Kind kind;
+  std::uint64_t number = 0;
+  std::uint64_t value = 0;
+  std::string text;
+  ipc::Fd fd;
+};
+
+/// One end of the socket. Never blocks, and keeps the messages in order. For the loop's thread.
+class SupervisorLink {
+ public:
+  /// `on_hang_up` comes once, after the last message. Neither callback may destroy the link.
+  SupervisorLink(Loop& loop, ipc::Socket socket, std::function<void(LinkMessage)> on_message,
+                 Loop::Callback on_hang_up);
+
+  void send(LinkMessage message);
+  /// Delivers the messages that have come.
+  void receive();
+
+ private:
+  void flush();
+
+  Loop& loop_;
+  ipc::Socket socket_;
+  std::function<void(LinkMessage)> on_message_;
+  Loop::Callback on_hang_up_;
+  std::deque<LinkMessage> unsent_;
+  Loop::Handle reading_;
+  Loop::Handle retrying_;
+};
+
+/// For a worker that has no loop. Returns false if the socket is full or closed.
+bool send_now(const ipc::Socket& socket, const LinkMessage& message);
+
+}  // namespace ctxbroker::broker

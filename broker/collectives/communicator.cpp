@@ -1,0 +1,172 @@
+#include "broker/collectives/communicator.hpp"
+
+#include <algorithm>
+
+namespace ctxbroker::broker {
+
+/// A rank that has posted an operation, and has yet to arrive. Fails the operation if it is
+/// destroyed before arrive().
+class Communicator::PendingArrival {
+ public:
+  PendingArrival(std::shared_ptr<Communicator> owner, OperationKey key, std::uint32_t rank,
+                 std::size_t index)
+      : owner_(std::move(owner)), key_(key), rank_(rank), index_(index) {}
+  PendingArrival(const PendingArrival&) = delete;
+  ~PendingArrival() {
+    if (owner_) owner_->fail_unreached(key_, rank_);
+  }
+
+  void arrive(IssuedStream& issued_stream) {
+    owner_->arrive(key_, index_, issued_stream);
+    owner_.reset();
+  }
+
+ private:
+  std::shared_ptr<Communicator> owner_;
+  OperationKey key_;
+  std::uint32_t rank_;
+  std::size_t index_;
+};
+
+Communicator::Posted Communicator::post(std::uint32_t rank, const ipc::Operation& operation) {
+  const std::lock_guard lock(mutex_);
+  if (!membership_.complete()) throw Failure(Code::kProtocol, "the communicator is not complete");
+  const auto done = std::make_shared<Mark>();
+  if (failures_.has_departed(rank)) {
+    done->issue(nullptr);
+    return {[](IssuedStream& /*issued_stream*/) {}, done};
+  }
+  const OperationMatcher::Match match = matcher_.post(rank, operation, done);
+  failures_.check_posted(match);
+  auto pending = std::make_shared<PendingArrival>(shared_from_this(), match.key, rank, match.index);
+  if (failures_.can_forget(match.key, match.state)) matcher_.pending().erase(match.key);
+  return {[pending](IssuedStream& issued_stream) { pending->arrive(issued_stream); }, done};
+}
+
+void Communicator::arrive(const OperationKey& key, std::size_t index, IssuedStream& issued_stream) {
+  EventRef arrival = issued_stream.checkpoint();
+  std::unique_lock lock(mutex_);
+  const auto found = matcher_.pending().find(key);
+  if (found == matcher_.pending().end() || found->second.failure) return;
+  found->second.participants[index].arrival = std::move(arrival);
+  found->second.participants[index].arrived = true;
+  if (++found->second.arrived < found->second.participants.size()) return;
+  if (membership_.needs_other_brokers(key)) {
+    found->second.with_remote_peers = true;
+    membership_.remote_peers()->note_all_arrived(key, found->second.participants);
+    return;
+  }
+
+  // Out of the map, the operation can no longer be aborted, and every rank's stream stays parked.
+  auto node = matcher_.pending().extract(found);
+  OperationState& state = node.mapped();
+  lock.unlock();
+  try {
+    const EventRef end = state.issue(issued_stream);
+    for (const Participant& participant : state.participants) participant.done->issue(end);
+  } catch (const Failure& failure) {
+    if (ipc::is_device_fault(failure.code())) throw;
+    lock.lock();
+    failures_.fail(key, state, failure.code(), failure.what());
+  }
+}
+
+void Communicator::conclude(const OperationKey& key, const FailureRef& failure) {
+  const std::lock_guard lock(mutex_);
+  OperationState& state = matcher_.state_of(key);
+  if (failure) {
+    failures_.stall_all(state, failure);
+  } else {
+    for (const Participant& participant : state.participants) participant.done->issue(nullptr);
+  }
+  if (!failure || failures_.can_forget(key, state)) matcher_.pending().erase(key);
+}
+
+void Communicator::fail_unreached(const OperationKey& key, std::uint32_t rank) {
+  const std::lock_guard lock(mutex_);
+  const auto found = matcher_.pending().find(key);
+  if (found == matcher_.pending().end()) return;
+  failures_.fail(key, found->second, Code::kPeerFailed,
+                 ipc::text("rank ", rank, " ended after an error, before its stream got there"));
+  if (failures_.can_forget(key, found->second)) matcher_.pending().erase(found);
+}
+
+Communicator::Status Communicator::status(std::uint32_t rank) {
+  const std::lock_guard lock(mutex_);
+  membership_.check();
+  if (const FailureRef& error = failures_.error_of(rank)) throw Failure(*error);
+  return {membership_.complete(), membership_.joining() ? membership_.missing_ranks() : ""};
+}
+
+bool Communicator::has_pending(std::uint32_t rank) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(matcher_.pending(), [&](const auto& entry) {
+    return !entry.second.failure && entry.first.involves(rank);
+  });
+}
+
+std::string Communicator::describe_wait(std::uint32_t rank) {
+  const std::lock_guard lock(mutex_);
+  if (failures_.has_stalled_streams(rank))
+    return ipc::text("an abort, as ", failures_.error_of(rank)->what());
+  if (!membership_.complete()) return membership_.describe_wait();
+  for (const auto& [key, state] : matcher_.pending()) {
+    if (std::string words = state.describe_wait(key, rank); !words.empty()) return words;
+  }
+  return "";
+}
+
+void Communicator::attach(std::unique_ptr<RemotePeers> peers) {
+  const std::lock_guard lock(mutex_);
+  membership_.attach(std::move(peers));
+}
+
+void Communicator::join(std::uint32_t rank, std::uint32_t claimed_size,
+                        std::shared_ptr<ClientNotifier> client) {
+  const std::lock_guard lock(mutex_);
+  membership_.join(rank, claimed_size, std::move(client));
+}
+
+ipc::Endpoint Communicator::locate(std::uint32_t rank) {
+  const std::lock_guard lock(mutex_);
+  return membership_.locate(rank);
+}
+
+void Communicator::note_enrolled(const std::vector<bool>& enrolled) {
+  const std::lock_guard lock(mutex_);
+  membership_.note_enrolled(enrolled);
+}
+
+void Communicator::note_roster(const std::vector<ipc::Endpoint>& brokers,
+                               const std::vector<std::uint32_t>& local) {
+  const std::lock_guard lock(mutex_);
+  membership_.note_roster(brokers, local);
+}
+
+void Communicator::conclude_joining(const FailureRef& failure) {
+  const std::lock_guard lock(mutex_);
+  membership_.conclude_joining(failure);
+}
+
+void Communicator::depart(std::uint32_t rank, Departure departure) {
+  const std::lock_guard lock(mutex_);
+  failures_.depart(rank, departure);
+}
+
+void Communicator::note_remote_departure(std::uint32_t rank, Departure departure,
+                                         PostedCounts posted) {
+  const std::lock_guard lock(mutex_);
+  failures_.note_remote_departure(rank, departure, std::move(posted));
+}
+
+void Communicator::note_broker_lost(const FailureRef& cause) {
+  const std::lock_guard lock(mutex_);
+  failures_.note_broker_lost(cause);
+}
+
+void Communicator::fail_orphans(ipc::Clock::duration grace) {
+  const std::lock_guard lock(mutex_);
+  failures_.fail_orphans(grace);
+}
+
+}  // namespace ctxbroker::broker

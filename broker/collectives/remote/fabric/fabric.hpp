@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "broker/collectives/remote/links/byte_exchange.hpp"
+
+namespace ctxbroker::broker::remote {
+
+/// What carries data among a set of brokers: a real NCCL communicator with one rank for each, or
+/// the host driver's stand-in. Its work spins on the device until the other brokers issue theirs.
+class Fabric {
+ public:
+  /// Aborts.
+  virtual ~Fabric() = default;
+
+  /// Queues one group of all-reduces, reduces, broadcasts, sends and receives, whose peers and
+  /// roots are brokers. Their folds are sum, product, max or min. Throws if `exchange` is cut
+  /// meanwhile.
+  virtual void issue(std::span<const ipc::Operation> group, DriverStream& stream,
+                     const std::shared_ptr<ByteExchange>& exchange) = 0;
+  /// Throws if work has failed, or was aborted.
+  virtual void check() = 0;
+  /// Ends the work that waits for other brokers, once its exchange is cut. Any thread may call
+  /// this. It may wait for all running work.
+  virtual void abort() noexcept = 0;
+};
+
+/// Every broker on the exchange calls this together. `libraries` is as in ipc::CommJoin.
+using FabricFactory =
+    std::function<std::unique_ptr<Fabric>(ByteExchange& exchange, const std::string& libraries)>;
+
+}  // namespace ctxbroker::broker::remote

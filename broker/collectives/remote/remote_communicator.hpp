@@ -1,0 +1,129 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "broker/collectives/communicator.hpp"
+#include "broker/collectives/remote/broker_group.hpp"
+#include "broker/collectives/remote/remote_executor.hpp"
+#include "broker/collectives/remote/rendezvous_client.hpp"
+#include "broker/collectives/remote/total_order.hpp"
+
+namespace ctxbroker::broker::remote {
+
+/// One communicator's dealings with its other brokers. For the loop's thread.
+///
+/// An operation takes two rounds. Each broker says that it is *ready* when its ranks have
+/// arrived. A broker that has heard this from all *proposes* a place in the total order, and may
+/// veto the operation only until then. So an operation runs on every broker or on none, and never
+/// waits there for a client.
+class RemoteCommunicator : private RendezvousClient::Observer {
+ public:
+  using Order = TotalOrder<std::pair<ipc::Token, OperationKey>, RemoteExecutor::Job>;
+  using Action = std::function<void(RemoteCommunicator&)>;
+
+  /// What the remote communicators of a broker share.
+  class Host {
+   public:
+    virtual ~Host() = default;
+    /// Runs `action` on the loop's thread, unless the communicator is gone, and then destroys the
+    /// communicator if it is finished. Any thread may call this.
+    virtual void post(const ipc::Token& secret, Action action) = 0;
+    [[nodiscard]] virtual std::shared_ptr<BrokerGroup> broker_group_of(
+        const std::vector<BrokerContact>& brokers) = 0;
+    /// Severs all the group's communicators, and aborts the group's fabric.
+    virtual void disband(const BrokerGroup& broker_group, const FailureRef& cause) = 0;
+  };
+
+  struct Context {
+    Host& host;
+    Loop& loop;
+    LinkTable& link_table;
+    Order& order;
+    RemoteExecutor& executor;
+    const FabricFactory& fabrics;
+  };
+
+  RemoteCommunicator(const Context& context, const ipc::CommJoin& join, std::string libraries,
+                     std::weak_ptr<Communicator> communicator);
+
+  // As in RemotePeers.
+
+  void enroll(std::uint32_t rank);
+  void give_up(const FailureRef& failure);
+  void note_all_arrived(const OperationKey& key, std::vector<Participant> participants);
+  void veto(const OperationKey& key, const FailureRef& failure);
+  void depart(std::uint32_t rank, Departure departure, const PostedCounts& posted);
+  void close();
+
+  /// Throws kProtocol.
+  void hear(const BrokerKey& from, const Message& message);
+  /// Why the communicator cannot go on without this broker, or null if it is not one of its own.
+  [[nodiscard]] FailureRef loss_of(const BrokerKey& broker, const std::string& cause) const;
+  /// Fails all that needs another broker, here and there. For Host::disband().
+  void sever(const FailureRef& cause);
+
+  [[nodiscard]] const BrokerGroup* broker_group() const { return broker_group_.get(); }
+  [[nodiscard]] bool finished() const;
+
+ private:
+  struct Agreement {
+    std::optional<Ready> first;
+    std::vector<Participant> participants;
+    std::set<std::uint32_t> ready, proposed;  // Brokers, this one included.
+    std::uint64_t counter = 0;                // This broker's, once it has proposed.
+    std::uint64_t largest = 0;
+    bool decided = false;
+    bool failed = false;
+  };
+
+  struct EarlyMessage {
+    BrokerKey from;
+    Kind kind;
+    std::vector<std::byte> body;
+  };
+
+  void on_progress(const std::vector<bool>& enrolled) override;
+  void on_roster(RankLocations locations, ListenerRef port) override;
+  void on_refusal(const FailureRef& failure) override;
+  void start_connecting();
+
+  void note_ready(std::uint32_t broker, const Ready& ready);
+  void note_proposal(std::uint32_t broker, const Proposal& proposal);
+  void note_departed(std::uint32_t broker, Bytes body);
+  void fail(const OperationKey& key, Agreement& agreement, const FailureRef& failure);
+  [[nodiscard]] RemoteExecutor::Job job_for(const OperationKey& key,
+                                            std::vector<Participant> participants) const;
+
+  [[nodiscard]] std::optional<std::uint32_t> index_of(const BrokerKey& broker) const;
+  [[nodiscard]] std::size_t voters(const OperationKey& key) const;
+  /// Returns `key`. Throws kProtocol unless `key` names an operation between this broker and
+  /// `broker`.
+  const OperationKey& checked(const OperationKey& key, std::uint32_t broker) const;
+  /// To the operation's other brokers.
+  void tell(const OperationKey& key, Kind kind, Bytes body);
+  void send(std::uint32_t broker, Kind kind, Bytes body);
+
+  Context context_;
+  ipc::Token secret_;
+  std::string libraries_;
+  std::weak_ptr<Communicator> communicator_;
+  std::unique_ptr<RendezvousClient> rendezvous_client_;  // Until the rendezvous has answered.
+  std::vector<EarlyMessage> early_;                      // From brokers that got the roster first.
+
+  // Set by a roster with several brokers.
+  std::shared_ptr<const RankLocations> locations_;
+  ListenerRef port_;
+  std::shared_ptr<BrokerGroup> broker_group_;
+  std::shared_ptr<ByteExchange> exchange_;
+
+  std::map<OperationKey, Agreement>
+      agreements_;  // Those that failed stay, for messages still on the way.
+  FailureRef severed_;
+  bool closed_ = false;
+};
+
+}  // namespace ctxbroker::broker::remote

@@ -1,0 +1,217 @@
+#include "broker/driver/cuda/driver.hpp"
+
+#include <bit>
+#include <cstdio>
+
+#include "broker/driver/cuda/api.hpp"
+#include "broker/driver/cuda/graph.hpp"
+#include "broker/driver/cuda/jit.hpp"
+#include "broker/driver/cuda/module.hpp"
+#include "broker/driver/cuda/streams.hpp"
+#include "broker/driver/cuda/tensor_map.hpp"
+#include "ipc/memory/address_space.hpp"
+#include "ipc/nvidia/gpu_name.hpp"
+
+namespace ctxbroker::broker::cuda {
+namespace {
+
+std::vector<std::string> list_gpus() {
+  int count = 0;
+  check(api().cuDeviceGetCount(&count), "count the GPUs");
+  std::vector<std::string> uuids;
+  for (CUdevice gpu = 0; gpu < count; ++gpu) {
+    CUuuid uuid{};
+    check(api().cuDeviceGetUuid(&uuid, gpu), "identify a GPU");
+    uuids.push_back(ipc::format_uuid(uuid.bytes));
+  }
+  return uuids;
+}
+
+ipc::Device describe(CUdevice gpu) {
+  const auto attribute = [gpu](CUdevice_attribute which) {
+    int value = 0;
+    check(api().cuDeviceGetAttribute(&value, which, gpu), "read the GPU's properties");
+    return static_cast<std::uint32_t>(value);
+  };
+  if (attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
+    throw Failure(Code::kNoDevice, "this GPU or its driver lacks virtual memory management");
+  }
+  ipc::Device device{
+      .compute_capability =
+          static_cast<std::int32_t>(10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
+      .multiprocessors =
+          static_cast<std::int32_t>(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
+      .max_grid = {attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X),
+                   attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
+                   attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)},
+      .max_block = {attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X),
+                    attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y),
+                    attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)},
+      .max_block_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+      .max_shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+      .shares_with_cuda = true};
+  auto& name = device.name.characters;
+  check(api().cuDeviceGetName(name.data(), name.size(), gpu), "read the GPU's name");
+  check(api().cuDeviceTotalMem(&device.memory_bytes, gpu), "read the GPU's size");
+  return device;
+}
+
+CUcontext open_context(CUdevice gpu) {
+  CUcontext context = nullptr;
+  check(api().cuDevicePrimaryCtxRetain(&context, gpu), "create the GPU's context");
+  check(api().cuCtxSetCurrent(context), "use the GPU's context");
+  return context;
+}
+
+class Memory : public PhysicalMemory {
+ public:
+  Memory(CUdevice gpu, std::uint64_t size)
+      : location_{CU_MEM_LOCATION_TYPE_DEVICE, gpu}, size_(size) {
+    const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                         .location = location_};
+    check(api().cuMemCreate(&handle_, size, &properties, 0), "allocate device memory");
+  }
+  Memory(const Memory&) = delete;
+  ~Memory() override { api().cuMemRelease(handle_); }
+
+  [[nodiscard]] Lease map(Address address) const override {
+    check(api().cuMemMap(address, size_, 0, handle_, 0), "map device memory");
+    Lease lease = make_lease([address, size = size_] { api().cuMemUnmap(address, size); });
+    const CUmemAccessDesc access{location_, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    check(api().cuMemSetAccess(address, size_, &access, 1), "map device memory");
+    return lease;
+  }
+
+ private:
+  CUmemLocation location_;
+  std::uint64_t size_;
+  CUmemGenericAllocationHandle handle_ = 0;
+};
+
+class CudaDriver : public Driver {
+ public:
+  explicit CudaDriver(CUdevice gpu)
+      : gpu_(gpu),
+        device_(describe(gpu)),
+        context_(open_context(gpu)),
+        streams_(static_cast<unsigned>(device_.multiprocessors)) {
+    check(api().cuCtxGetStreamPriorityRange(nullptr, &device_.greatest_priority),
+          "read the stream priorities");
+    check(api().cuEventCreate(&never_recorded_, CU_EVENT_DISABLE_TIMING), "create an event");
+  }
+
+  void bind_thread() override { api().cuCtxSetCurrent(context_); }
+
+  [[nodiscard]] const ipc::Device& device() const override { return device_; }
+  [[nodiscard]] bool idle() const override { return streams_.idle(); }
+
+  [[nodiscard]] DeviceMemory memory() const override {
+    DeviceMemory memory{};
+    check(api().cuMemGetInfo(&memory.free, &memory.total), "read the GPU's free memory");
+    return memory;
+  }
+
+  // The driver empties its buffer for printf only when it synchronizes, which the broker never
+  // does.
+  void flush_output() noexcept override {
+    api().cuEventSynchronize(never_recorded_);
+    std::fflush(stdout);
+  }
+
+  Lease reserve(Address address, std::uint64_t size) override {
+    CUdeviceptr got = 0;
+    check(api().cuMemAddressReserve(&got, size, ipc::kPageBytes, address, 0), "reserve addresses");
+    Lease lease = make_lease([got, size] { api().cuMemAddressFree(got, size); });
+    if (got != address) throw Failure(Code::kAddressTaken, "the broker uses these addresses");
+    return lease;
+  }
+
+  std::unique_ptr<PhysicalMemory> create_memory(std::uint64_t size) override {
+    return std::make_unique<Memory>(gpu_, size);
+  }
+
+  SharedWithCuda create_exportable(std::uint64_t size) override {
+    CUdeviceptr address = 0;
+    check(api().cuMemAlloc(&address, size), "allocate device memory");
+    Lease lease = make_lease([address] { api().cuMemFree(address); });
+    CUipcMemHandle handle{};
+    check(api().cuIpcGetMemHandle(&handle, address), "make a CUDA IPC handle");
+    return {address, size, std::bit_cast<ipc::CudaHandle>(handle), std::move(lease)};
+  }
+
+  SharedWithCuda open_exported(const ipc::CudaHandle& handle) override {
+    CUdeviceptr address = 0;
+    const CUresult result = api().cuIpcOpenMemHandle(
+        &address, std::bit_cast<CUipcMemHandle>(handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (result != CUDA_SUCCESS) {
+      const Failure failure = failure_of(result, "open the CUDA IPC handle");
+      if (ipc::is_device_fault(failure.code())) throw Failure(failure);
+      throw Failure(Code::kNotFound, failure.what(), "; its process must still hold the memory");
+    }
+    Lease lease = make_lease([address] { api().cuIpcCloseMemHandle(address); });
+    CUdeviceptr base = 0;
+    std::size_t size = 0;
+    check(api().cuMemGetAddressRange(&base, &size, address), "measure the shared memory");
+    return {address, base + size - address, handle, std::move(lease)};
+  }
+
+  Lease pin(Address address, std::uint64_t size) override {
+    void* const memory = reinterpret_cast<void*>(address);
+    check(api().cuMemHostRegister(memory, size, CU_MEMHOSTREGISTER_DEVICEMAP), "pin host memory");
+    return make_lease([memory] { api().cuMemHostUnregister(memory); });
+  }
+
+  std::unique_ptr<DriverStream> create_stream(int priority) override {
+    return streams_.create(priority);
+  }
+
+  std::unique_ptr<DriverGraph> create_graph(GraphDescription description) override {
+    return std::make_unique<Graph>(std::move(description), context_);
+  }
+
+  std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& log) override {
+    return load_module(std::move(source), log);
+  }
+
+  std::unique_ptr<DriverLinker> create_linker(std::span<const ipc::JitOption> options) override {
+    return make_linker(options);
+  }
+
+  ipc::TensorMap encode(const ipc::TensorMapEncode& description) override {
+    return encode_tensor_map(description);
+  }
+
+  std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) override {
+    if (limit >= CU_LIMIT_MAX) throw Failure(Code::kInvalidValue, "there is no limit ", limit);
+    const std::lock_guard lock(limits_mutex_);
+    std::size_t value = 0;
+    check(api().cuCtxGetLimit(&value, static_cast<CUlimit>(limit)), "read the limit");
+    if (value >= at_least) return value;
+    check(api().cuCtxSetLimit(static_cast<CUlimit>(limit), at_least),
+          "raise the limit of the shared context");
+    check(api().cuCtxGetLimit(&value, static_cast<CUlimit>(limit)), "read the limit");
+    return value;
+  }
+
+ private:
+  CUdevice gpu_;
+  ipc::Device device_;
+  CUcontext context_;
+  Streams streams_;
+  CUevent never_recorded_ = nullptr;
+  std::mutex limits_mutex_;
+};
+
+}  // namespace
+
+std::string find_gpu(const std::string& name) {
+  const std::vector<std::string> uuids = list_gpus();
+  return uuids[ipc::find_gpu(uuids, name)];
+}
+
+std::unique_ptr<Driver> open_driver(const std::string& uuid) {
+  return std::make_unique<CudaDriver>(static_cast<CUdevice>(ipc::find_gpu(list_gpus(), uuid)));
+}
+
+}  // namespace ctxbroker::broker::cuda

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "broker/driver/cuda/api.hpp"
+#include "broker/driver/driver.hpp"
+
+namespace ctxbroker::broker::cuda {
+
+[[nodiscard]] CUDA_MEMCPY3D describe(const ipc::Box& box);
+
+/// A CUgraph, built node by node, and its CUgraphExec. Capturing a stream instead would be open to
+/// what other clients do meanwhile.
+class NativeGraph {
+ public:
+  /// `context` is needed only for copies, fills and conditions.
+  NativeGraph(const GraphDescription& description, CUcontext context);
+
+  void instantiate();
+  /// Changes a node of the instantiated graph. Returns false if the driver cannot do that in place.
+  [[nodiscard]] bool update(std::uint32_t index, const NodeWork& work);
+
+  [[nodiscard]] CUgraphExec executable() const { return executable_.get(); }
+
+ private:
+  struct Destroy {
+    void operator()(CUgraph graph) const { api().cuGraphDestroy(graph); }
+    void operator()(CUgraphExec executable) const { api().cuGraphExecDestroy(executable); }
+  };
+  struct Node {
+    CUgraphNode handle;
+    std::size_t kind;             // The index of the NodeWork that it was made with.
+    ipc::LaunchShape attributes;  // Of a kernel, with no sizes.
+    bool enabled = true;
+  };
+
+  void create_conditions(std::span<const ipc::Condition> conditions);
+  [[nodiscard]] CUgraphNode add(const NodeWork& work, CUgraph body,
+                                std::span<const CUgraphNode> after);
+
+  CUcontext context_;
+  std::unique_ptr<CUgraph_st, Destroy> graph_;
+  std::unique_ptr<CUgraphExec_st, Destroy> executable_;
+  std::vector<CUgraph> bodies_;  // The first is graph_, which owns the others.
+  std::vector<Node> nodes_;
+};
+
+/// Updates its real graph in place, and builds it anew when the driver cannot.
+class Graph : public DriverGraph {
+ public:
+  Graph(GraphDescription description, CUcontext context);
+
+  void update(std::uint32_t node, NodeWork work) override;
+  /// With every update so far.
+  [[nodiscard]] CUgraphExec executable();
+
+ private:
+  void build();
+
+  GraphDescription description_;
+  CUcontext context_;
+  std::unique_ptr<NativeGraph> native_;
+  bool outdated_ = false;
+};
+
+}  // namespace ctxbroker::broker::cuda

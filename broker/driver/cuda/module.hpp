@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "broker/driver/driver.hpp"
+
+namespace ctxbroker::broker::cuda {
+
+/// As Driver::load(). Its functions are cuda::Functions.
+[[nodiscard]] std::unique_ptr<DriverModule> load_module(ModuleSource source, JitLog& log);
+
+}  // namespace ctxbroker::broker::cuda

@@ -1,0 +1,173 @@
+#include "broker/driver/cuda/streams.hpp"
+
+#include "broker/driver/cuda/function.hpp"
+#include "broker/driver/cuda/graph.hpp"
+#include "broker/driver/cuda/module.hpp"
+
+namespace ctxbroker::broker::cuda {
+
+class Streams::Event : public DriverEvent {
+ public:
+  Event(Streams& owner, bool timing, std::uint64_t stream)
+      : owner_(owner), spares_(owner.spare_events_[timing ? 1 : 0]), stream_(stream) {
+    if (const std::lock_guard lock(owner_.spare_mutex_); !spares_.empty()) {
+      handle_ = spares_.back();
+      spares_.pop_back();
+      return;
+    }
+    check(api().cuEventCreate(&handle_, timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
+          "create an event");
+  }
+  Event(const Event&) = delete;
+  // Recording it again does not affect the waits that have been issued.
+  ~Event() override {
+    const std::lock_guard lock(owner_.spare_mutex_);
+    spares_.push_back(handle_);
+  }
+
+  [[nodiscard]] bool finished() const override { return is_ready(api().cuEventQuery(handle_)); }
+
+  [[nodiscard]] float milliseconds_since(const DriverEvent& start) const override {
+    float milliseconds = 0;
+    check(
+        api().cuEventElapsedTime(&milliseconds, static_cast<const Event&>(start).handle_, handle_),
+        "time two events");
+    return milliseconds;
+  }
+
+  [[nodiscard]] CUevent handle() const { return handle_; }
+  [[nodiscard]] std::uint64_t stream() const { return stream_; }
+
+ private:
+  Streams& owner_;
+  std::vector<CUevent>& spares_;
+  std::uint64_t stream_;
+  CUevent handle_ = nullptr;
+};
+
+class Streams::Stream : public DriverStream {
+ public:
+  Stream(Streams& owner, int priority) : owner_(owner) {
+    const CUresult result =
+        api().cuStreamCreateWithPriority(&handle_, CU_STREAM_NON_BLOCKING, priority);
+    // This command has no reply to fail with. On a full GPU, sharing the context's own stream is
+    // slower, but keeps every order.
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      handle_ = CU_STREAM_LEGACY;
+    } else {
+      check(result, "create a stream");
+    }
+    const std::lock_guard lock(owner_.live_mutex_);
+    owner_.live_.insert(handle_);
+    serial_ = owner_.next_serial_++;
+  }
+  Stream(const Stream&) = delete;
+  ~Stream() override {
+    if (handle_ == CU_STREAM_LEGACY) return;
+    {
+      const std::lock_guard lock(owner_.live_mutex_);
+      owner_.live_.erase(handle_);
+    }
+    api().cuStreamDestroy(handle_);
+  }
+
+  EventRef record(bool timing) override {
+    auto event = std::make_shared<Event>(owner_, timing, serial_);
+    check(api().cuEventRecord(event->handle(), handle_), "record an event");
+    return event;
+  }
+
+  void wait(const DriverEvent& event) override {
+    const auto& awaited = static_cast<const Event&>(event);
+    if (awaited.stream() == serial_) return;
+    check(api().cuStreamWaitEvent(handle_, awaited.handle(), 0), "wait for an event");
+  }
+
+  [[nodiscard]] bool idle() const override { return is_ready(api().cuStreamQuery(handle_)); }
+
+  void launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) override {
+    auto& kernel = static_cast<Function&>(function);
+    const LaunchConfig launch(shape, handle_);
+    check(api().cuLaunchKernelEx(&launch.config, kernel.prepare(shape),
+                                 kernel.point_into(parameters), nullptr),
+          "launch a kernel");
+  }
+
+  void copy(const ipc::Box& box) override {
+    const CUDA_MEMCPY3D description = describe(box);
+    check(api().cuMemcpy3DAsync(&description, handle_), "copy");
+  }
+
+  void replay(DriverGraph& graph) override {
+    check(api().cuGraphLaunch(static_cast<Graph&>(graph).executable(), handle_), "launch a graph");
+  }
+
+  void copy(Address to, Address from, std::uint64_t size) override {
+    check(api().cuMemcpyAsync(to, from, size, handle_), "copy");
+  }
+
+  // Up to 64 KiB travel in the GPU's command buffer, so this does not wait for the stream.
+  void write(Address to, Bytes data) override {
+    check(api().cuMemcpyHtoDAsync(to, data.data(), data.size(), handle_), "copy");
+  }
+
+  void fill(const ipc::Fill& fill) override {
+    if (fill.rows == 1) {
+      launch_own(kernels::plan_for_gpu(kernels::Fill{fill.to, fill.count, fill.value, fill.width},
+                                       owner_.multiprocessors_));
+      return;
+    }
+    const auto with = [&](auto memset) {
+      return memset(fill.to, fill.pitch, fill.value, fill.count, fill.rows, handle_);
+    };
+    check(fill.width == 1   ? with(api().cuMemsetD2D8Async)
+          : fill.width == 2 ? with(api().cuMemsetD2D16Async)
+                            : with(api().cuMemsetD2D32Async),
+          "fill");
+  }
+
+  void run(const kernels::Collective& collective) override {
+    launch_own(kernels::plan_for_gpu(collective, owner_.multiprocessors_));
+  }
+
+  [[nodiscard]] CUstream handle() const { return handle_; }
+
+ private:
+  void launch_own(kernels::GpuLaunch plan) {
+    std::size_t size = plan.parameters.size();
+    std::array extra{CU_LAUNCH_PARAM_BUFFER_POINTER, static_cast<void*>(plan.parameters.data()),
+                     CU_LAUNCH_PARAM_BUFFER_SIZE, static_cast<void*>(&size), CU_LAUNCH_PARAM_END};
+    check(api().cuLaunchKernel(owner_.kernels_.at(plan.kernel), plan.blocks_x, plan.blocks_y, 1,
+                               plan.threads, 1, 1, 0, handle_, nullptr, extra.data()),
+          "launch one of the broker's kernels");
+  }
+
+  Streams& owner_;
+  CUstream handle_ = nullptr;
+  std::uint64_t serial_ = 0;
+};
+
+Streams::Streams(unsigned multiprocessors) : multiprocessors_(multiprocessors) {
+  const Bytes image = kernels::gpu_image();
+  JitLog log;
+  module_ = load_module({.images = {{image.begin(), image.end()}}}, log);
+  for (const std::string& name : kernels::gpu_kernel_names()) {
+    kernels_[name] = static_cast<Function&>(*module_->function(name)).handle();
+  }
+}
+
+std::unique_ptr<DriverStream> Streams::create(int priority) {
+  return std::make_unique<Stream>(*this, priority);
+}
+
+CUstream Streams::native_handle(DriverStream& stream) {
+  return static_cast<Stream&>(stream).handle();
+}
+
+bool Streams::idle() const {
+  const std::lock_guard lock(live_mutex_);
+  return std::ranges::none_of(
+      live_, [](CUstream stream) { return api().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY; });
+}
+
+}  // namespace ctxbroker::broker::cuda

@@ -1,0 +1,136 @@
+#include "broker/driver/host/driver.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "broker/driver/host/graph.hpp"
+#include "broker/driver/host/module.hpp"
+#include "broker/driver/host/stream.hpp"
+#include "ipc/memory/address_space.hpp"
+#include "ipc/segment.hpp"
+
+namespace ctxbroker::broker::host {
+namespace {
+
+constexpr std::uint64_t kMemoryBytes = ipc::kHostDevice.memory_bytes;
+
+/// The device's memory: one sparse file, so that any part can be mapped at several addresses.
+struct Store {
+  ipc::Fd file = ipc::create_shared_memory("ctxbroker-device", 1ULL << 60);
+  std::atomic<std::uint64_t> next_offset = 0;
+  std::atomic<std::uint64_t> used = 0;
+};
+
+class Memory : public PhysicalMemory {
+ public:
+  Memory(Store& store, std::uint64_t size) : store_(store), size_(size) {
+    for (std::uint64_t used = store.used;;) {
+      if (size > kMemoryBytes - used) throw Failure(Code::kOutOfMemory, "out of device memory");
+      if (store.used.compare_exchange_weak(used, used + size)) break;
+    }
+    offset_ = static_cast<off_t>(store.next_offset.fetch_add(size));
+  }
+  Memory(const Memory&) = delete;
+  ~Memory() override {
+    fallocate(store_.file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_,
+              static_cast<off_t>(size_));
+    store_.used -= size_;
+  }
+
+  [[nodiscard]] Lease map(Address address) const override {
+    void* const at = reinterpret_cast<void*>(address);
+    if (mmap(at, size_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, store_.file.get(),
+             offset_) == MAP_FAILED) {
+      throw Failure::system("map device memory");
+    }
+    return make_lease([at, size = size_] {
+      std::ignore =
+          mmap(at, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+    });
+  }
+
+ private:
+  Store& store_;
+  std::uint64_t size_;
+  off_t offset_ = 0;
+};
+
+class HostDriver : public Driver {
+ public:
+  void bind_thread() override {}
+
+  [[nodiscard]] const ipc::Device& device() const override { return ipc::kHostDevice; }
+  [[nodiscard]] bool idle() const override { return queues_.idle(); }
+
+  [[nodiscard]] DeviceMemory memory() const override {
+    check_for_fault();
+    return {kMemoryBytes - store_.used, kMemoryBytes};
+  }
+
+  void flush_output() noexcept override {}
+
+  Lease reserve(Address address, std::uint64_t size) override {
+    auto reservation = ipc::AddressReservation::at(address, size);
+    if (!reservation) throw Failure(Code::kAddressTaken, "the broker uses these addresses");
+    return std::make_shared<ipc::AddressReservation>(std::move(*reservation));
+  }
+
+  std::unique_ptr<PhysicalMemory> create_memory(std::uint64_t size) override {
+    check_for_fault();
+    return std::make_unique<Memory>(store_, size);
+  }
+
+  SharedWithCuda create_exportable(std::uint64_t /*size*/) override {
+    throw lacks("CUDA IPC handles");
+  }
+  SharedWithCuda open_exported(const ipc::CudaHandle& /*handle*/) override {
+    throw lacks("CUDA IPC handles");
+  }
+
+  Lease pin(Address /*address*/, std::uint64_t /*size*/) override {
+    return make_lease([this] { queues_.drain(); });
+  }
+
+  std::unique_ptr<DriverStream> create_stream(int /*priority*/) override {
+    return make_stream(queues_.next());
+  }
+
+  std::unique_ptr<DriverGraph> create_graph(GraphDescription description) override {
+    return std::make_unique<Graph>(std::move(description));
+  }
+
+  std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& /*log*/) override {
+    return load_module(source, queues_);
+  }
+
+  std::unique_ptr<DriverLinker> create_linker(
+      std::span<const ipc::JitOption> /*options*/) override {
+    throw lacks("linker");
+  }
+
+  ipc::TensorMap encode(const ipc::TensorMapEncode& /*description*/) override {
+    throw lacks("tensor maps");
+  }
+
+  std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) override {
+    if (limit >= limits_.size()) throw Failure(Code::kInvalidValue, "there is no limit ", limit);
+    const std::lock_guard lock(limits_mutex_);
+    return limits_[limit] = std::max(limits_[limit], at_least);
+  }
+
+ private:
+  static Failure lacks(const char* feature) {
+    return Failure(Code::kNotSupported, "the host driver has no ", feature, "; use a GPU");
+  }
+
+  std::mutex limits_mutex_;
+  std::array<std::uint64_t, 7> limits_{1024, 1 << 20, 8 << 20, 2, 2048, 64, 0};
+  Store store_;
+  Queues queues_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> open_driver() { return std::make_unique<HostDriver>(); }
+
+}  // namespace ctxbroker::broker::host

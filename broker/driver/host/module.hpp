@@ -1,0 +1,28 @@
+// Host builds of kernels: shared objects with the symbols of CTXBROKER_HOST_KERNEL.
+#pragma once
+
+#include <memory>
+
+#include "broker/driver/driver.hpp"
+#include "broker/driver/host/hardware_queues.hpp"
+
+namespace ctxbroker::broker::host {
+
+class Function : public DriverFunction {
+ public:
+  /// Runs a whole grid. `sizes` has the grid's three dimensions, then the block's.
+  using Entry = void (*)(const unsigned* sizes, const std::byte* parameters);
+
+  Function();
+  void set(std::uint32_t attribute, std::int32_t value) override;
+  std::uint64_t occupancy(const ipc::Occupancy& question) override;
+  void check_launch(const ipc::LaunchShape& shape) override;
+
+  Entry entry = nullptr;
+};
+
+/// Each load has variables of its own. Loads, look-ups and unloads wait for `queues`, as a GPU's
+/// do.
+[[nodiscard]] std::unique_ptr<DriverModule> load_module(const ModuleSource& source, Queues& queues);
+
+}  // namespace ctxbroker::broker::host

@@ -1,0 +1,99 @@
+#include "broker/driver/host/stream.hpp"
+
+#include <chrono>
+
+#include "broker/driver/host/graph.hpp"
+
+namespace ctxbroker::broker::host {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+void* pointer(Address address) { return reinterpret_cast<void*>(address); }
+
+struct Event : DriverEvent {
+  [[nodiscard]] bool finished() const override {
+    const bool reached = queue->reached(task);
+    check_for_fault();
+    return reached;
+  }
+
+  [[nodiscard]] float milliseconds_since(const DriverEvent& start) const override {
+    const auto& first = static_cast<const Event&>(start);
+    if (!time || !first.time || !finished() || !first.finished()) {
+      throw Failure(Code::kInvalidHandle, "an event has no time");
+    }
+    return std::chrono::duration<float, std::milli>(*time - *first.time).count();
+  }
+
+  Queue* queue = nullptr;
+  std::uint64_t task = 0;
+  std::shared_ptr<Clock::time_point> time;
+};
+
+class Stream : public DriverStream {
+ public:
+  explicit Stream(Queue& queue) : queue_(queue) {}
+
+  void launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) override {
+    push(task_for(KernelLaunch{&function, shape, {parameters.begin(), parameters.end()}}));
+  }
+
+  void copy(Address to, Address from, std::uint64_t size) override {
+    push([=] { std::memmove(pointer(to), pointer(from), size); });
+  }
+
+  void copy(const ipc::Box& box) override { push(task_for(box)); }
+  void fill(const ipc::Fill& fill) override { push(task_for(fill)); }
+
+  EventRef record(bool timing) override {
+    auto event = std::make_shared<Event>();
+    if (timing) {
+      event->time = std::make_shared<Clock::time_point>();
+      push([time = event->time] { *time = Clock::now(); });
+    }
+    event->queue = &queue_;
+    event->task = last_;
+    return event;
+  }
+
+  void wait(const DriverEvent& event) override {
+    const auto& awaited = static_cast<const Event&>(event);
+    if (awaited.finished()) return;
+    push([queue = awaited.queue, task = awaited.task] { queue->wait_for(task); });
+  }
+
+  [[nodiscard]] bool idle() const override {
+    const bool reached = queue_.reached(last_);
+    check_for_fault();
+    return reached;
+  }
+
+  void write(Address to, Bytes data) override {
+    push([to, copy = std::vector(data.begin(), data.end())] {
+      std::memcpy(pointer(to), copy.data(), copy.size());
+    });
+  }
+
+  void replay(DriverGraph& graph) override { push(static_cast<Graph&>(graph).next_launch()); }
+
+  void run(const kernels::Collective& collective) override {
+    push([collective] { kernels::run_on_host(collective); });
+  }
+
+  void push(Task task) { last_ = queue_.push(std::move(task)); }
+
+ private:
+  Queue& queue_;
+  std::uint64_t last_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<DriverStream> make_stream(Queue& queue) { return std::make_unique<Stream>(queue); }
+
+void enqueue(DriverStream& stream, std::function<void()> task) {
+  static_cast<Stream&>(stream).push(std::move(task));
+}
+
+}  // namespace ctxbroker::broker::host

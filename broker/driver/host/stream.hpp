@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "broker/driver/driver.hpp"
+#include "broker/driver/host/hardware_queues.hpp"
+
+namespace ctxbroker::broker::host {
+
+[[nodiscard]] std::unique_ptr<DriverStream> make_stream(Queue& queue);
+
+/// Runs `task` as the next work of `stream`, which must come from make_stream().
+void enqueue(DriverStream& stream, std::function<void()> task);
+
+}  // namespace ctxbroker::broker::host

@@ -1,0 +1,28 @@
+#include "broker/driver/host/tasks.hpp"
+
+#include "broker/driver/host/module.hpp"
+
+namespace ctxbroker::broker::host {
+
+Task task_for(KernelLaunch launch) {
+  const auto& grid = launch.shape.grid;
+  const auto& block = launch.shape.block;
+  return [entry = static_cast<Function&>(*launch.function).entry,
+          sizes = std::array{grid[0], grid[1], grid[2], block[0], block[1], block[2]},
+          parameters = std::move(launch.parameters)] { entry(sizes.data(), parameters.data()); };
+}
+
+Task task_for(const ipc::Box& box) {
+  return [box] { ipc::copy_on_host(box); };
+}
+
+Task task_for(const ipc::Fill& fill) {
+  return [fill] {
+    for (std::uint64_t row = 0; row < fill.rows; ++row) {
+      kernels::run_on_host(
+          kernels::Fill{fill.to + row * fill.pitch, fill.count, fill.value, fill.width});
+    }
+  };
+}
+
+}  // namespace ctxbroker::broker::host

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+
+#include "broker/base/client_notifier.hpp"
+#include "broker/streams/scheduler.hpp"
+#include "ipc/control.hpp"
+#include "ipc/segment.hpp"
+
+namespace ctxbroker::broker {
+
+/// Writes the broker's side of a session's ipc::Control: replies, progress, and the reason for the
+/// session's end. Any thread can also use it to wake the session's thread or the client, even after
+/// the session has ended.
+class ControlWriter : public Waker, public Scheduler::Observer, public ClientNotifier {
+ public:
+  explicit ControlWriter(const ipc::Fd& memory) : segment_(memory, sizeof(ipc::Control)) {}
+
+  [[nodiscard]] ipc::Control& control() const { return control_; }
+
+  void wake() noexcept override;
+  [[nodiscard]] bool woken() const { return woken_.load(); }
+  /// Whether wake() has been called since the last take_wake().
+  [[nodiscard]] bool take_wake() { return woken() && woken_.exchange(false); }
+
+  void publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) override;
+  /// Only for the session's thread.
+  void reply(Code code, Bytes head, Bytes tail = {});
+  void notify_client() override;
+  /// Tells the client that its session is over. Only the first call counts.
+  void fail(const Failure& failure);
+
+ private:
+  ipc::Segment segment_;
+  ipc::Control& control_ = *static_cast<ipc::Control*>(segment_.data());
+  std::atomic<bool> woken_ = false;
+  std::atomic<bool> failed_ = false;
+  std::uint64_t replies_ = 0;
+};
+
+}  // namespace ctxbroker::broker

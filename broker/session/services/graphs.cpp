@@ -1,0 +1,121 @@
+#include "broker/session/services/graphs.hpp"
+
+namespace ctxbroker::broker {
+namespace {
+
+/// Drivers walk nested bodies by recursion.
+constexpr std::size_t kMaxNesting = 256;
+
+void expect(bool holds, std::string_view fault) {
+  if (!holds) throw Failure(Code::kProtocol, "a graph has ", fault);
+}
+
+/// Throws unless the description is as a Driver needs it.
+void check_structure(const GraphDescription& graph) {
+  std::vector<std::size_t> depths{0};  // By body.
+  std::set<std::uint32_t> read;
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const auto& [work, dependencies, body] = graph.nodes[index];
+    expect(body < depths.size(), "a node in a body that does not exist");
+    for (const std::uint32_t earlier : dependencies)
+      expect(earlier < index && graph.nodes[earlier].body == body, "a bad edge");
+    const auto* const conditional = std::get_if<ipc::Conditional>(&work);
+    if (conditional == nullptr) continue;
+    expect(conditional->well_formed() && conditional->condition - 1 < graph.conditions.size() &&
+               read.insert(conditional->condition).second,
+           "a bad conditional node");
+    const std::size_t depth = depths[body] + 1;
+    if (depth > kMaxNesting || depths.size() > ipc::kMaxObjects) {
+      throw Failure(Code::kLimit, "a graph's conditional nodes may nest ", kMaxNesting,
+                    " deep, and have ", ipc::kMaxObjects, " bodies");
+    }
+    depths.insert(depths.end(), conditional->bodies, depth);
+  }
+}
+
+}  // namespace
+
+NodeWork GraphService::take_work(Bytes& rest, Graph& graph, std::uint32_t node) {
+  const auto head = ipc::take<ipc::NodeWork>(rest);
+  Bytes bytes = ipc::take_bytes(rest, head.bytes);
+  const auto unless_empty = [&](NodeWork work, ipc::Placement to, ipc::Placement from) {
+    for (const ipc::Placement& end : {to, from}) memory_.check(end.address, end.size);
+    graph.memory[node] = {to, from};
+    return to.size > 0 ? std::move(work) : NodeWork();
+  };
+  switch (head.kind) {
+    case ipc::NodeWork::Kind::kNothing:
+      graph.memory.erase(node);
+      return {};
+    case ipc::NodeWork::Kind::kLaunch: {
+      const auto launch = ipc::take<ipc::Launch>(bytes);
+      const ModuleService::Function& function = modules_.function_to_launch(launch, bytes);
+      graph.modules.insert(function.module);
+      graph.memory.erase(node);
+      return KernelLaunch{function.code, launch.shape, {bytes.begin(), bytes.end()}};
+    }
+    case ipc::NodeWork::Kind::kCopy: {
+      const auto box = ipc::take<ipc::Box>(bytes);
+      return unless_empty(box, {box.to.address, ipc::extent_bytes(box, box.to)},
+                          {box.from.address, ipc::extent_bytes(box, box.from)});
+    }
+    case ipc::NodeWork::Kind::kFill: {
+      const auto fill = ipc::take<ipc::Fill>(bytes);
+      return unless_empty(fill, {fill.to, ipc::extent_bytes(fill)}, {fill.to, 0});
+    }
+    case ipc::NodeWork::Kind::kConditional:
+      return ipc::take<ipc::Conditional>(bytes);
+  }
+  throw Failure(Code::kProtocol, "a graph cannot hold this work");
+}
+
+ipc::Done GraphService::serve(const ipc::GraphBuild& command) {
+  const std::vector<std::byte> blob = blobs_.take_blob();
+  Bytes rest = blob;
+  auto graph = std::make_shared<Graph>();
+  GraphDescription description{.conditions =
+                                   ipc::take_many<ipc::Condition>(rest, command.conditions)};
+  for (std::uint32_t index = 0; !rest.empty(); ++index) {
+    const auto node = ipc::take<ipc::GraphNode>(rest);
+    auto dependencies = ipc::take_many<std::uint32_t>(rest, node.dependencies);
+    NodeWork work = take_work(rest, *graph, index);
+    graph->is_conditional.push_back(std::holds_alternative<ipc::Conditional>(work));
+    description.nodes.push_back({std::move(work), std::move(dependencies), node.body});
+  }
+  check_structure(description);
+  graph->code = context_.worker.driver.create_graph(std::move(description));
+  graphs_.add(command.graph, std::move(graph));
+  return {};
+}
+
+void GraphService::serve(const ipc::GraphUpdate& command, Bytes changes) {
+  Graph& graph = *graphs_.at(command.graph);
+  const Bytes payload = changes;
+  auto works = std::make_shared<std::vector<std::pair<std::uint32_t, NodeWork>>>();
+  while (!changes.empty()) {
+    const auto node = ipc::take<std::uint32_t>(changes);
+    expect(node < graph.is_conditional.size() && !graph.is_conditional[node], "no such node");
+    works->emplace_back(node, take_work(changes, graph, node));
+    expect(!std::holds_alternative<ipc::Conditional>(works->back().second), "a bad update");
+  }
+  // The payload is passed so that the scheduler counts it while the stream is parked.
+  context_.scheduler.submit(command.stream, payload,
+                            [code = graph.code.get(), works](DriverStream&, Bytes) {
+                              for (auto& [node, work] : *works) code->update(node, std::move(work));
+                            });
+}
+
+void GraphService::serve(const ipc::GraphLaunch& command) {
+  const Graph& graph = *graphs_.at(command.graph);
+  for (const auto& [node, ends] : graph.memory) {
+    for (const ipc::Placement& end : ends) memory_.check(end.address, end.size);
+  }
+  context_.scheduler.submit(
+      command.stream, {},
+      [code = graph.code.get(), &kernels = context_.client.kernels](DriverStream& stream, Bytes) {
+        kernels.note_launch(nullptr);
+        stream.replay(*code);
+      });
+}
+
+}  // namespace ctxbroker::broker

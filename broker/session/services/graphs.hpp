@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "broker/session/services/large_payloads.hpp"
+#include "broker/session/services/memory.hpp"
+#include "broker/session/services/modules.hpp"
+#include "broker/session/services/service.hpp"
+
+namespace ctxbroker::broker {
+
+/// A session's graphs. Destroy it only when the session's work has finished.
+class GraphService {
+ public:
+  GraphService(const SessionContext& context, MemoryService& memory, ModuleService& modules,
+               BlobService& blobs)
+      : context_(context), memory_(memory), modules_(modules), blobs_(blobs) {}
+
+  ipc::Done serve(const ipc::GraphBuild& command);
+  void serve(const ipc::GraphUpdate& command, Bytes changes);
+  void serve(const ipc::GraphLaunch& command);
+  void serve(const ipc::GraphDestroy& command) {
+    context_.scheduler.retire(graphs_.remove(command.graph));
+  }
+
+ private:
+  struct Graph {
+    std::set<Lease> modules;
+    /// By node, the memory that a copy or a fill names. A free may come before the next launch.
+    std::map<std::uint32_t, std::array<ipc::Placement, 2>> memory;
+    std::vector<bool> is_conditional;  ///< By node.
+    std::unique_ptr<DriverGraph> code;
+  };
+
+  /// Takes an ipc::NodeWork from `rest`, checks it, and notes in `graph` what the node now needs.
+  [[nodiscard]] NodeWork take_work(Bytes& rest, Graph& graph, std::uint32_t node);
+
+  SessionContext context_;
+  MemoryService& memory_;
+  ModuleService& modules_;
+  BlobService& blobs_;
+  ObjectTable<std::shared_ptr<Graph>> graphs_{"graphs"};
+};
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,22 @@
+#include "broker/session/services/large_payloads.hpp"
+
+namespace ctxbroker::broker {
+
+void BlobService::serve(const ipc::BlobWrite& command, Bytes piece) {
+  if (command.offset == 0) blob_.clear();
+  if (command.offset != blob_.size() || blob_.size() + piece.size() > ipc::kMaxBlobBytes) {
+    throw Failure(Code::kProtocol, "a piece of the blob is out of place");
+  }
+  ipc::append(blob_, piece);
+}
+
+WithTail<std::uint64_t> BlobService::serve(const ipc::BlobRead& command) {
+  Bytes rest = blob_;
+  std::ignore = ipc::take_bytes(rest, command.offset);
+  WithTail<std::uint64_t> reply{blob_.size()};
+  ipc::append(reply.tail,
+              rest.first(std::min(rest.size(), ipc::kMaxReplyBytes - sizeof reply.head)));
+  return reply;
+}
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "broker/session/services/memory.hpp"
+#include "broker/session/services/modules.hpp"
+#include "broker/session/services/service.hpp"
+
+namespace ctxbroker::broker {
+
+/// Checks copies, fills and launches, and hands them to the scheduler.
+class WorkService {
+ public:
+  WorkService(const SessionContext& context, MemoryService& memory, ModuleService& modules)
+      : context_(context), memory_(memory), modules_(modules) {}
+
+  void serve(const ipc::Copy& command);
+  void serve(const ipc::CopyBox& command);
+  void serve(const ipc::Write& command, Bytes data);
+  void serve(const ipc::Fill& command);
+  void serve(const ipc::Launch& command, Bytes parameters);
+  /// A tensor map is a kernel's argument, which only a process with a context can encode.
+  ipc::TensorMap serve(const ipc::TensorMapEncode& command) const {
+    return context_.worker.driver.encode(command);
+  }
+
+ private:
+  SessionContext context_;
+  MemoryService& memory_;
+  ModuleService& modules_;
+};
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "broker/memory/heap.hpp"
+#include "broker/session/services/service.hpp"
+#include "ipc/memory/range_map.hpp"
+
+namespace ctxbroker::broker {
+
+/// The memory that a session may name. Destroy it only when the session's work has finished.
+class MemoryService {
+ public:
+  explicit MemoryService(const SessionContext& context);
+  MemoryService(const MemoryService&) = delete;
+  ~MemoryService() { heap_->close(); }
+
+  [[nodiscard]] Address serve(const ipc::RangeSuggest& command) const {
+    return context_.worker.packed_addresses.suggest(command);
+  }
+  ipc::Done serve(const ipc::RangeAdd& command);
+  ipc::Placement serve(const ipc::Allocate& command);
+  void serve(const ipc::Free& command);
+  ipc::Done serve(const ipc::PinnedMap& command);
+  ipc::Token serve(const ipc::Export& command);
+  ipc::Placement serve(const ipc::Import& command);
+  ipc::CudaHandle serve(const ipc::ExportToCuda& command);
+  ipc::Placement serve(const ipc::ImportFromCuda& command);
+  ipc::MemoryQuery::Reply serve(const ipc::MemoryQuery& command);
+
+  /// Throws kInvalidValue unless all these bytes are the session's.
+  void check(Address address, std::uint64_t size) const;
+
+  /// The block of the allocation that starts at `address`.
+  [[nodiscard]] const BlockRef& block_at(Address address) const;
+  /// Makes this session one of the block's holders.
+  [[nodiscard]] ipc::Placement open(const BlockRef& block);
+
+  [[nodiscard]] Account& account() const { return *account_; }
+  /// For virtual memory. Free ends the lease.
+  void add_mapping(Address address, std::uint64_t size, Lease lease) {
+    regions_.emplace(address, Region{size, nullptr, std::move(lease)});
+  }
+
+  /// For memory that a module owns.
+  void add_variable(const ipc::Placement& variable);
+  void remove_variable(Address address) { regions_.erase(address); }
+
+ private:
+  struct Region {
+    std::uint64_t size;
+    BlockRef block;  // Null for pinned and virtual memory, and for variables.
+    Lease lease;
+    std::size_t opens = 1;  // A block at an address of the driver's may be opened again.
+    bool pinned = false;
+  };
+
+  ipc::Placement add(Address address, const BlockRef& block, Lease lease = nullptr);
+  [[nodiscard]] BlockRef allocate(const ipc::Allocate& command);
+  /// As the job's limits leave it.
+  [[nodiscard]] DeviceMemory visible_memory(DeviceMemory memory) const;
+  [[nodiscard]] BlockRef adopt(SharedWithCuda memory, Lease charge);
+
+  SessionContext context_;
+  std::shared_ptr<Account> account_;
+  std::shared_ptr<Heap> heap_;
+  ipc::RangeMap<Region> regions_;
+  std::vector<Lease> noted_ranges_;
+};
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,70 @@
+#include "broker/session/wait_policy.hpp"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+
+namespace ctxbroker::broker {
+namespace {
+
+using namespace std::chrono_literals;
+using ipc::Clock;
+using Urgency = Scheduler::Urgency;
+
+/// A session counts as busy for this long after its last news.
+constexpr Clock::duration kBusy = 2ms;
+/// The longest that a command waits for a dozing thread, if nothing hurries it.
+constexpr Clock::duration kDoze = 300us;
+
+}  // namespace
+
+void WaitPolicy::make_thread_prompt() {
+  prctl(PR_SET_TIMERSLACK, 1000);  // The default would add 50 µs to each nap.
+  // From Linux 6.12 on, a thread with a short time slice gets a busy core as soon as it wakes.
+  struct {  // The kernel's sched_attr.
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+      attributes.policy != SCHED_OTHER) {
+    return;
+  }
+  attributes.runtime = 100'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+void WaitPolicy::count_cores() {
+  cpu_set_t set;
+  cores_ = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+}
+
+Clock::duration WaitPolicy::nap_after(Clock::duration waited, Urgency urgency) {
+  if (urgency == Urgency::kNow) return std::clamp<Clock::duration>(waited / 16, 20us, 1ms);
+  if (urgency == Urgency::kNever) return ipc::kForever;
+  return std::clamp<Clock::duration>(waited / 4, 200us, 20ms);
+}
+
+WaitPolicy::Plan WaitPolicy::choose(Clock::duration waited, Urgency urgency) {
+  set_busy(waited < kBusy);
+  const int busy = busy_sessions_.load(std::memory_order_relaxed);
+  if (const bool spare = 2 * busy <= cores_; spare != spare_cores_) {
+    spare_cores_ = spare;
+    control_.may_spin.store(spare ? 1 : 0, std::memory_order_relaxed);
+  }
+  const Clock::duration nap = nap_after(waited, urgency);
+  if (!busy_) return {Way::kSleep, nap};
+  if (urgency == Urgency::kNow) {
+    // Without spare cores the client sleeps while it waits, so this thread can have its core.
+    if (busy > cores_) return {Way::kSleep, nap};
+    return {spare_cores_ && waited <= 20us ? Way::kPoll : Way::kYield};
+  }
+  if (!spare_cores_) return {Way::kDoze, std::min(nap, kDoze)};
+  return {Way::kSpin, std::min<Clock::duration>(nap, 200us)};
+}
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+
+#include "broker/base/time_source.hpp"
+#include "broker/streams/scheduler.hpp"
+#include "ipc/control.hpp"
+
+namespace ctxbroker::broker {
+
+/// Decides how a session's thread waits: whether it spins, dozes or sleeps. That depends on how
+/// many sessions are busy, as each has a client that needs a core too.
+class WaitPolicy {
+ public:
+  /// `busy_sessions` counts the broker's busy sessions. This object counts its own session there.
+  WaitPolicy(std::atomic<int>& busy_sessions, ipc::Control& control, const TimeSource& time)
+      : busy_sessions_(busy_sessions), control_(control), time_(time) {}
+  WaitPolicy(const WaitPolicy&) = delete;
+  ~WaitPolicy() { set_busy(false); }
+
+  /// Asks the kernel to wake the calling thread on time.
+  static void make_thread_prompt();
+
+  /// Call when a command has come.
+  void note_command() { set_busy(true); }
+  /// Call when the commands come faster than the thread can serve them.
+  void note_backlog() { behind_until_ = time_.now() + std::chrono::milliseconds(500); }
+  /// Whether the thread's time is scarce: the thread has had a backlog lately, or cores are short.
+  [[nodiscard]] bool pressed() const {
+    return 2 * busy_sessions_.load(std::memory_order_relaxed) > std::max(cores_, 2) ||
+           time_.now() < behind_until_;
+  }
+  /// Reads how many cores the process may use. Call it now and then, as that can change.
+  void count_cores();
+
+  /// Waits until `ready()`, but no longer than `longest`, nor than suits a scheduler of this
+  /// `urgency`. May return early. `waited` is the time since the session last made progress.
+  template <class Ready>
+  void wait(const Ready& ready, ipc::Clock::duration waited, Scheduler::Urgency urgency,
+            ipc::Clock::duration longest) {
+    const Plan plan = choose(waited, urgency);
+    const ipc::Clock::duration time = std::min(plan.time, longest);
+    switch (plan.way) {
+      case Way::kPoll:
+        return;
+      case Way::kYield:
+        return void(sched_yield());
+      case Way::kSpin:
+        return void(ipc::spin_until(ready, time));
+      default:
+        control_.broker_bell.sleep_unless(ready, time, plan.way == Way::kDoze);
+        control_.broker_bell.disarm();
+    }
+  }
+
+  /// How long to sleep before the next poll. Naps grow with `waited`, so they lengthen a wait by a
+  /// fixed share.
+  [[nodiscard]] static ipc::Clock::duration nap_after(ipc::Clock::duration waited,
+                                                      Scheduler::Urgency urgency);
+  void set_busy(bool busy) {
+    if (busy != busy_) busy_sessions_ += busy ? 1 : -1;
+    busy_ = busy;
+  }
+
+ private:
+  enum class Way { kPoll, kYield, kSpin, kDoze, kSleep };
+  struct Plan {
+    Way way;
+    ipc::Clock::duration time;
+  };
+
+  [[nodiscard]] Plan choose(ipc::Clock::duration waited, Scheduler::Urgency urgency);
+
+  std::atomic<int>& busy_sessions_;
+  ipc::Control& control_;
+  const TimeSource& time_;
+  ipc::Clock::time_point behind_until_;
+  int cores_ = 1;
+  bool busy_ = false;
+  bool spare_cores_ = false;
+};
+
+}  // namespace ctxbroker::broker

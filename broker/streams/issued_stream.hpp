@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "broker/driver/driver.hpp"
+
+namespace ctxbroker::broker {
+
+using StreamFactory = std::function<std::unique_ptr<DriverStream>(int priority)>;
+
+/// The issued part of a client's stream: its real stream, which is made at first use, and the
+/// events that tell how far that has come. Used by one thread.
+class IssuedStream {
+ public:
+  explicit IssuedStream(const StreamFactory& factory) : factory_(factory) {}
+
+  /// Sets the priority that the next real stream is made with.
+  void set_priority(int priority) { priority_ = priority; }
+  /// Destroys the real stream. The issued work still runs, and poll() still follows that work.
+  void close();
+
+  /// The real stream, to issue work on.
+  [[nodiscard]] DriverStream& stream();
+  /// Says that the commands up to `position` have been issued.
+  void advance(std::uint64_t position) { issued_ = position; }
+
+  /// An event after all the issued work, or null if that work is known to have finished.
+  EventRef checkpoint(bool timing = false);
+
+  /// Makes later work wait for `event`, which must itself come after all the issued work. The
+  /// driver is not called until later work comes.
+  void follow(EventRef event);
+
+  /// Keeps `lease` until all that has been issued has finished.
+  void hold(Lease lease);
+
+  [[nodiscard]] bool holds_launches() const { return stream_ && stream_->holds_launches(); }
+  void flush_launches_older_than(ipc::Clock::time_point deadline) {
+    if (stream_) stream_->flush_launches_older_than(deadline);
+  }
+
+  /// Advances completed() past the checkpoints that have finished, and ends their leases.
+  void poll();
+  /// As poll(), but also finds out about work after the last checkpoint.
+  void poll_exactly();
+
+  [[nodiscard]] std::uint64_t issued() const { return issued_; }
+  [[nodiscard]] std::uint64_t completed() const { return completed_; }
+  [[nodiscard]] bool has_checkpoints() const { return !checkpoints_.empty(); }
+  [[nodiscard]] bool holds_leases() const { return leases_ > 0; }
+  /// False only if all that has been issued is known to have finished.
+  [[nodiscard]] bool may_be_running() const { return unmarked_ || has_checkpoints(); }
+
+ private:
+  struct Checkpoint {
+    std::uint64_t position;
+    EventRef event;
+    std::vector<Lease> leases;
+  };
+
+  void complete(std::size_t checkpoints);
+
+  const StreamFactory& factory_;
+  int priority_ = 0;
+  std::unique_ptr<DriverStream> stream_;
+  EventRef followed_;      // The real stream has yet to wait for this.
+  bool unmarked_ = false;  // The real stream was used after the last checkpoint.
+  std::deque<Checkpoint> checkpoints_;
+  std::size_t leases_ = 0;
+  std::uint64_t issued_ = 0;
+  std::uint64_t completed_ = 0;
+};
+
+}  // namespace ctxbroker::broker

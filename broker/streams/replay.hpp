@@ -1,0 +1,30 @@
+// A launch costs the broker about 5 µs, and its threads contend for the one context. A graph costs
+// no more than one launch. So a broker that is pressed gathers each stream's launches into short
+// runs, and replays the runs that repeat as graphs. The same kernels run in the same order with the
+// same parameters.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "broker/base/time_source.hpp"
+#include "broker/driver/driver.hpp"
+
+namespace ctxbroker::broker {
+
+/// When launches are gathered: while the broker is pressed, always, or never.
+enum class ReplayMode { kAuto, kAlways, kNever };
+
+struct ReplayPolicy {
+  /// Whether to gather the launches that come now. Gathering delays them.
+  std::function<bool()> worthwhile;
+  /// Told how many launches each graph stood for.
+  std::function<void(std::size_t)> on_replay;
+};
+
+/// Wraps `stream` in one that may hold launches: see DriverStream::flush_launches_older_than().
+[[nodiscard]] std::unique_ptr<DriverStream> with_replay(std::unique_ptr<DriverStream> stream,
+                                                        Driver& driver, const TimeSource& time,
+                                                        ReplayPolicy policy);
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "broker/streams/issued_stream.hpp"
+#include "broker/streams/mark.hpp"
+
+namespace ctxbroker::broker {
+
+/// Orders the commands of one session's streams. Used by one thread, which it never blocks.
+///
+/// A stream that reaches a pending Mark is parked: its later commands queue here, so the GPU only
+/// ever waits for work that it has already been given. Bad slots throw kProtocol.
+class Scheduler {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    /// As in ipc::StreamProgress. Called when either number changes.
+    virtual void publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) = 0;
+    /// Whether any stream may have work on the GPU, and whether any is parked. Called when either
+    /// changes, and before the work is issued.
+    virtual void note_streams(bool /*running*/, bool /*parked*/) {}
+  };
+
+  /// How soon poll() should be called.
+  enum class Urgency { kNever, kSometime, kNow };
+
+  /// Runs when its stream has come this far. An action whose stream never does is destroyed unused.
+  using Action = std::function<void(IssuedStream&)>;
+
+  Scheduler(StreamFactory factory, Observer& observer, std::shared_ptr<Waker> waker)
+      : factory_(std::move(factory)), observer_(observer), waker_(std::move(waker)) {}
+
+  void open(ipc::Slot slot, int priority);
+
+  // Each of these takes the stream's next position.
+
+  void close(ipc::Slot slot);
+  /// Calls `work(DriverStream&, payload)`: now, or later with a copy of the payload.
+  template <class Work>
+  void submit(ipc::Slot slot, Bytes payload, const Work& work);
+  [[nodiscard]] MarkRef record(ipc::Slot slot, bool timing);
+  /// `follows` promises that the mark's event comes after all the stream's earlier work.
+  void wait(ipc::Slot slot, MarkRef mark, bool follows = false);
+
+  /// Runs `action` when the stream has come this far. Takes no position. A wait() must follow
+  /// before any call other than arrive().
+  void arrive(ipc::Slot slot, Action action);
+
+  /// Keeps `lease` until everything submitted so far, on every stream, has finished.
+  void retire(const Lease& lease);
+
+  /// Has poll() publish this position as soon as it completes.
+  void watch(ipc::Slot slot, std::uint64_t position);
+  /// Publishes the stream's exact progress. Throws the cause if `position` is stalled.
+  void poll_exactly(ipc::Slot slot, std::uint64_t position);
+  /// Polls the streams that have a watched position or hold a lease. Returns whether any moved on.
+  bool poll();
+  [[nodiscard]] Urgency urgency() const;
+  /// Issues the launches that each stream is holding for replay, if the oldest was queued by
+  /// `deadline`. Call it at least once a millisecond while holds_launches() is true.
+  void flush_launches_older_than(ipc::Clock::time_point deadline = ipc::Clock::time_point::max());
+  [[nodiscard]] bool holds_launches() const { return !holding_launches_.empty(); }
+  /// Polls every stream that may be running. This finds the faults of work that nobody waits for.
+  void survey();
+  [[nodiscard]] bool running() const { return running_ > 0; }
+
+  /// Issues the commands of parked streams whose marks have changed. Call it after each wake().
+  void resume();
+
+  /// For a session that is over. From now on a stalled stream drops its work, and with a `failure`
+  /// every stream does. The marks of dropped work stay stalled.
+  void abandon(const FailureRef& failure);
+
+ private:
+  struct Step {
+    enum class Kind { kAction, kRecord, kWait, kClose } kind;
+    Action action;
+    MarkRef mark;
+    bool timing = false;
+    bool follows = false;
+    bool watched = false;
+    std::size_t bytes = 0;
+    std::uint64_t position = 0;
+    std::vector<Lease> leases;
+  };
+
+  struct Stream {
+    ipc::Slot slot;
+    IssuedStream issued_stream;
+    bool open = false;
+    bool busy = false;  // Whether it is in busy_.
+    bool running = false;
+    bool holding = false;  // Whether it is in holding_launches_.
+    std::deque<Step> queue;
+    FailureRef stall;
+    FailureRef dropping;
+    std::uint64_t submitted = 0;
+    std::uint64_t watched = 0;
+    std::uint64_t reported = 0;  // The position of its last checkpoint for progress alone.
+    std::pair<std::uint64_t, std::uint64_t> published;
+  };
+
+  Stream& find(ipc::Slot slot);
+  /// Finds an open stream, and counts it as busy.
+  Stream& use(ipc::Slot slot);
+  void enqueue(Stream& stream, Step step, bool counted = true);
+  void pump(Stream& stream);
+  /// Returns false if the stream must park.
+  bool execute(Stream& stream, Step& step);
+  void advance(Stream& stream, std::uint64_t position);
+  void set_stall(Stream& stream, const FailureRef& stall);
+  /// Publishes, and brings the three sets up to date. Returns whether there was news.
+  bool settle(Stream& stream);
+  void set_running(Stream& stream, bool running);
+
+  StreamFactory factory_;
+  Observer& observer_;
+  std::shared_ptr<Waker> waker_;
+  std::vector<std::unique_ptr<Stream>> streams_;
+  std::set<ipc::Slot> busy_;  // Parked, or perhaps running.
+  std::set<ipc::Slot> parked_;
+  std::set<ipc::Slot> polled_;
+  std::vector<Stream*> holding_launches_;
+  std::size_t running_ = 0;
+  std::pair<bool, bool> noted_;
+  std::size_t queued_bytes_ = 0;
+  bool abandoned_ = false;
+};
+
+template <class Work>
+void Scheduler::submit(ipc::Slot slot, Bytes payload, const Work& work) {
+  Stream& stream = use(slot);
+  if (stream.queue.empty()) {
+    work(stream.issued_stream.stream(), payload);
+    advance(stream, ++stream.submitted);
+    return;
+  }
+  Action later = [work, copy = std::vector(payload.begin(), payload.end())](
+                     IssuedStream& issued_stream) { work(issued_stream.stream(), copy); };
+  enqueue(stream,
+          {.kind = Step::Kind::kAction, .action = std::move(later), .bytes = payload.size()});
+}
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,35 @@
+#include "broker/worker/admission.hpp"
+
+namespace ctxbroker::broker {
+
+AdmittedClient admit(WorkerState& worker, std::uint64_t number, const ipc::Socket& socket) {
+  if (socket.fd() < 0) throw Failure::system("take a client's socket", EMFILE);
+  ipc::Message message = socket.receive().value_or(ipc::Message());
+  Bytes bytes = message.bytes;
+  const auto hello = ipc::take<ipc::Hello>(bytes);
+  const pid_t visible_pid = socket.peer().pid;
+
+  AdmittedClient client{
+      .control_memory = ipc::create_shared_memory("ctxbroker-session", sizeof(ipc::Control)),
+      .process = std::move(message.fd)};
+  client.info = std::make_unique<ClientInfo>(
+      worker, number, visible_pid != 0 ? visible_pid : hello.opening.greeting.pid, hello,
+      std::make_shared<ControlWriter>(client.control_memory));
+  client.followed =
+      worker.pending_frees.follow(client.info->terms.account(), socket.fd(), client.process.get());
+  return client;
+}
+
+void send_welcome(const ipc::Socket& socket, pid_t supervisor, const ipc::Device& device,
+                  const ipc::Fd& control_memory) {
+  const ipc::Welcome welcome{.greeting = ipc::own_greeting(supervisor), .device = device};
+  socket.send(ipc::bytes_of(welcome), control_memory);
+}
+
+void send_refusal(const ipc::Socket& socket, pid_t supervisor, const Failure& reason) {
+  ipc::Welcome welcome{.greeting = ipc::own_greeting(supervisor), .code = reason.code()};
+  welcome.refusal.set(reason.what());
+  socket.send(ipc::bytes_of(welcome));
+}
+
+}  // namespace ctxbroker::broker

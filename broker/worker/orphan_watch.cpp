@@ -1,0 +1,33 @@
+#include "broker/worker/orphan_watch.hpp"
+
+namespace ctxbroker::broker {
+
+using namespace std::chrono_literals;
+
+OrphanWatch::OrphanWatch(Timers& timers, const ClientInfo& client,
+                         std::chrono::milliseconds timeout, OnStuck on_stuck)
+    : timers_(timers), client_(client), timeout_(timeout), on_stuck_(std::move(on_stuck)) {
+  if (timeout_ > 0ms) look_later();
+}
+
+void OrphanWatch::look_later() {
+  timer_ = timers_.after(timeout_ / 8 + 1ms, [this] { look(); });
+}
+
+void OrphanWatch::look() {
+  const ClientActivity& activity = client_.activity;
+  // In a call, the work may have ended unseen. Or the call waits for its own runaway kernel.
+  const std::chrono::milliseconds limit = timeout_ * (activity.calling() ? 10 : 1);
+  // Work that is parked for live peers takes nothing from them, however long it waits.
+  if (!activity.running() || activity.progress() != progress_) {
+    progress_ = activity.progress();
+    stuck_since_ = timers_.now();
+  } else if (timers_.now() - stuck_since_ >= limit) {
+    return on_stuck_(ipc::text(client_.describe_work(), " still ran ",
+                               std::chrono::duration<double>(limit).count(),
+                               " s after its client had gone, and only a restart can end it"));
+  }
+  look_later();
+}
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,73 @@
+#include "clientlib/core/connection/job.hpp"
+
+#include <fcntl.h>
+
+#include <charconv>
+
+#include "clientlib/core/base/common.hpp"
+#include "ipc/base/fd.hpp"
+#include "util/setting.hpp"
+
+namespace ctxbroker::core {
+namespace {
+
+ipc::Priority read_priority(std::string_view word) {
+  if (word.empty() || word == "normal") return ipc::Priority::kNormal;
+  if (word == "low") return ipc::Priority::kLow;
+  if (word == "high") return ipc::Priority::kHigh;
+  throw Failure(Code::kInvalidValue, "CTXBROKER_PRIORITY takes low, normal or high, not '",
+                ipc::printable(word), "'");
+}
+
+ipc::MemoryLimit read_limit(std::string_view entry) {
+  ipc::MemoryLimit limit;
+  const std::string_view key = entry.substr(0, entry.find('='));
+  const std::string_view size = entry.substr(std::min(key.size() + 1, entry.size()));
+  std::uint64_t number = 0;
+  const std::string_view rest(std::from_chars(size.begin(), size.end(), number).ptr, size.end());
+  if (key.empty() || key.size() > limit.key.characters.size() || number == 0 ||
+      (!rest.empty() && rest != ipc::text('/', ipc::MemoryLimit::kWhole))) {
+    throw Failure(Code::kInvalidValue, "CTXBROKER_LIMITS has the entry '", ipc::printable(entry),
+                  "'; unset it, and let `ctxbroker run --memory` set it");
+  }
+  limit.key.set(key);
+  (rest.empty() ? limit.bytes : limit.share) = number;
+  return limit;
+}
+
+/// The start of a file of words that end in NULs, as one line.
+template <std::size_t N>
+void read_words(const char* path, ipc::FixedText<N>& into) {
+  const ipc::Fd file(open(path, O_RDONLY | O_CLOEXEC));
+  std::string words(N, '\0');
+  words.resize(static_cast<std::size_t>(std::max<ssize_t>(read(file.get(), words.data(), N), 0)));
+  if (words.ends_with('\n') || words.ends_with('\0')) words.pop_back();
+  std::ranges::replace(words, '\0', ' ');
+  into.set(words.substr(0, words.find_last_not_of(' ') + 1));
+}
+
+}  // namespace
+
+ipc::JobTerms job_terms() {
+  ipc::JobTerms terms{.priority = read_priority(util::setting("CTXBROKER_PRIORITY"))};
+  terms.id.set(util::setting("CTXBROKER_JOB"));
+  std::size_t count = 0;
+  for (std::string_view list = util::setting("CTXBROKER_LIMITS"); !list.empty(); ++count) {
+    if (count == terms.limits.size()) {
+      throw Failure(Code::kInvalidValue, "at most ", count, " runs with --memory can be nested");
+    }
+    const std::string_view entry = list.substr(0, list.find(','));
+    terms.limits[count] = read_limit(entry);
+    list.remove_prefix(std::min(entry.size() + 1, list.size()));
+  }
+  return terms;
+}
+
+ipc::Hello own_hello() {
+  ipc::Hello hello{.opening = {ipc::own_greeting(getpid())}, .job = job_terms()};
+  read_words("/proc/self/comm", hello.names.name);
+  read_words("/proc/self/cmdline", hello.names.command);
+  return hello;
+}
+
+}  // namespace ctxbroker::core

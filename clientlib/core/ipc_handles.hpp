@@ -1,0 +1,31 @@
+// The 64-byte handles by which processes name memory and events to each other.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+
+#include "clientlib/core/session/session.hpp"
+
+namespace ctxbroker::core {
+
+using Handle = std::array<std::byte, 64>;
+
+enum class HandleKind : char { kMemory = 'm', kEvent = 'e', kPages = 'p' };
+
+[[nodiscard]] Handle make_handle(HandleKind kind, const ipc::Token& token);
+/// Nothing unless make_handle() made it, for this kind.
+[[nodiscard]] std::optional<ipc::Token> token_in(const Handle& handle, HandleKind kind);
+
+/// For the allocation that starts at `address`.
+[[nodiscard]] Handle export_memory(Session& session, Address address);
+
+/// `command` is an Import or an ImportFromCuda.
+template <class Command>
+[[nodiscard]] std::shared_ptr<Allocation> import_memory(const SessionRef& session,
+                                                        const Command& command) {
+  return std::make_shared<Allocation>(
+      session, session->memory.place([&] { return session->channel.call(command); }));
+}
+
+}  // namespace ctxbroker::core

@@ -1,0 +1,72 @@
+#include "clientlib/core/session/pinned_pool.hpp"
+
+#include <unistd.h>
+
+#include "clientlib/core/session/addresses.hpp"
+
+namespace ctxbroker::core {
+namespace {
+
+constexpr std::uint64_t kAlignment = 512;
+constexpr std::uint64_t kMaxKeptSegment = 64 << 20;
+
+}  // namespace
+
+Address PinnedPool::allocate(std::uint64_t size) {
+  static const auto host_bytes =
+      static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  if (size > host_bytes) {
+    throw Failure(Code::kOutOfMemory, "cannot pin ", size, " bytes: this machine has ",
+                  host_bytes >> 20, " MiB");
+  }
+  channel_.check();
+  for (std::unique_lock lock(mutex_);;) {
+    if (const auto address = free_.take(ipc::round_up(size, kAlignment))) {
+      blocks_[*address] = {size};
+      return *address;
+    }
+    const std::uint64_t usual = ipc::kPageBytes << std::min<std::size_t>(segments_.size(), 5);
+    lock.unlock();
+    Segment segment = create_segment(std::max(usual, ipc::round_up(size, ipc::kPageBytes)));
+    lock.lock();
+    free_.add_arena(address_of(segment.mapping.data()), segment.size);
+    segments_.emplace(address_of(segment.mapping.data()), std::move(segment));
+  }
+}
+
+PinnedPool::Segment PinnedPool::create_segment(std::uint64_t size) {
+  const ipc::Fd memory = ipc::create_shared_memory("ctxbroker-pinned", size);
+  ipc::AddressReservation range = agree_on_addresses(channel_, size, [&](Address address) {
+    const auto calling = channel_.lock_calls();
+    channel_.send(memory);
+    channel_.call(ipc::PinnedMap{address, size});
+  });
+  Segment segment{size, ipc::Segment(memory, size, range.address())};
+  range.hand_over();
+  return segment;
+}
+
+void PinnedPool::free(Address address) {
+  const std::lock_guard lock(mutex_);
+  const std::uint64_t size = blocks_.extract(address).mapped().size;
+  const std::optional<Address> emptied = free_.give(address, ipc::round_up(size, kAlignment));
+  if (!emptied || segments_.at(*emptied).size <= kMaxKeptSegment) return;
+  free_.remove_arena(*emptied);
+  segments_.erase(*emptied);
+  channel_.post(ipc::Free{*emptied});
+}
+
+bool PinnedPool::contains(Address address, std::uint64_t size) {
+  channel_.check();
+  const std::lock_guard lock(mutex_);
+  return ipc::covers(segments_, address, size);
+}
+
+ipc::Placement PinnedPool::find(Address address) {
+  const std::lock_guard lock(mutex_);
+  const auto found = ipc::find_range(blocks_, address);
+  return found == blocks_.end() ? ipc::Placement{}
+                                : ipc::Placement{found->first, found->second.size};
+}
+
+}  // namespace ctxbroker::core

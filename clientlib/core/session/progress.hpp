@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <vector>
+
+#include "clientlib/core/connection/channel.hpp"
+
+namespace ctxbroker::core {
+
+/// A place in one stream's work. It stays valid after the stream is gone.
+struct Point {
+  ipc::Slot slot = 0;
+  std::uint64_t position = 0;  ///< 0 has always been reached.
+};
+
+/// Hands out stream slots, and follows how far each has come. Thread-safe.
+class Progress {
+ public:
+  struct Counter {
+    ipc::Slot slot = 0;
+    const void* scope = nullptr;
+    std::atomic<std::uint64_t> submitted = 0;  ///< Grows under the channel's lock.
+
+    [[nodiscard]] Point end() const { return {slot, submitted.load(std::memory_order_relaxed)}; }
+  };
+
+  explicit Progress(Channel& channel) : channel_(channel) {}
+
+  /// A stream with no `scope` is in every scope. Throws kLimit.
+  [[nodiscard]] Counter& open(int priority, const void* scope);
+  void close(Counter& counter);
+
+  /// From what the broker has published, which may lag.
+  [[nodiscard]] bool known_reached(Point point) const {
+    channel_.check();
+    return completed(point.slot) >= point.position;
+  }
+
+  // These throw the cause if a failed collective holds the point up.
+
+  void check_not_stalled(Point point);
+  [[nodiscard]] bool reached(Point point);
+  void wait(Point point);
+  /// Waits for everything submitted so far to the streams of `scope`, or to all.
+  void wait_for_all(const void* scope = nullptr);
+
+ private:
+  [[nodiscard]] std::uint64_t completed(ipc::Slot slot) const {
+    return channel_.control().streams[slot].completed.load();
+  }
+  [[nodiscard]] bool seems_stalled(Point point) const;
+  void wait_watched(std::span<const Point> points);
+
+  Channel& channel_;
+  std::deque<Counter> counters_;  // This and `closed_` are guarded by the channel's lock.
+  std::vector<ipc::Slot> closed_;
+};
+
+}  // namespace ctxbroker::core

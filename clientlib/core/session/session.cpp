@@ -1,0 +1,27 @@
+#include "clientlib/core/session/session.hpp"
+
+#include <map>
+
+namespace ctxbroker::core {
+
+SessionRef process_session(const ipc::BrokerId& id) {
+  struct Known {
+    pid_t process = getpid();
+    std::mutex mutex;
+    std::map<std::string, std::weak_ptr<Session>> sessions;
+  };
+  // A forked child starts anew, as the mutex may be held by a thread that it does not have.
+  static std::atomic<Known*> current = new Known;
+  Known* known = current;
+  if (known->process != getpid()) {
+    current.compare_exchange_strong(known, new Known);
+    known = current;
+  }
+  const std::lock_guard lock(known->mutex);
+  std::weak_ptr<Session>& entry = known->sessions[id.file("")];
+  SessionRef session = entry.lock();
+  if (!session || session->channel.over()) entry = session = std::make_shared<Session>(id);
+  return session;
+}
+
+}  // namespace ctxbroker::core

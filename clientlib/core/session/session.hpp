@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "clientlib/core/connection/channel.hpp"
+#include "clientlib/core/session/deferred_memory.hpp"
+#include "clientlib/core/session/device_memory.hpp"
+#include "clientlib/core/session/pinned_pool.hpp"
+#include "clientlib/core/session/progress.hpp"
+
+namespace ctxbroker::core {
+
+/// One connection to one broker. Every other object of the core holds its session. Thread-safe.
+class Session {
+ public:
+  explicit Session(ipc::BrokerId broker) : id(std::move(broker)), channel(dial(id)) {}
+
+  [[nodiscard]] const ipc::Device& device() const { return channel.welcome().device; }
+  [[nodiscard]] ipc::Id new_id() { return ++last_id_; }
+
+  /// Throws kInvalidValue, naming `what`, unless the device can use all these bytes.
+  void check_memory(Address address, std::uint64_t size, std::string_view what) {
+    if (memory.contains(address, size) || pinned.contains(address, size)) return;
+    throw Failure(Code::kInvalidValue, what, " (", size, " bytes at ", ipc::hex(address),
+                  ") is not within a live buffer of this session");
+  }
+
+  /// Throws kInvalidHandle, naming `what`, unless `owner` is this session.
+  void check_owns(const Session& owner, std::string_view what) const {
+    if (&owner != this) throw Failure(Code::kInvalidHandle, what, " belongs to another session");
+  }
+
+  const ipc::BrokerId id;
+  Channel channel;
+  Progress progress{channel};
+  DeviceMemory memory{channel, progress};
+  DeferredMemory deferred{channel, memory, [this] { return new_id(); }};
+  PinnedPool pinned{channel};
+
+ private:
+  std::atomic<ipc::Id> last_id_ = 0;
+};
+using SessionRef = std::shared_ptr<Session>;
+
+/// The session that the drop-in and the typed API share. A new one replaces one that is over.
+[[nodiscard]] SessionRef process_session(const ipc::BrokerId& id);
+
+/// Device memory that a session holds until this is destroyed.
+class Allocation {
+ public:
+  /// Takes over a result of DeviceMemory::allocate() or place().
+  Allocation(SessionRef owner, const ipc::Placement& placement)
+      : session(std::move(owner)), address(placement.address), size(placement.size) {}
+  Allocation(const Allocation&) = delete;
+  ~Allocation() {
+    session->channel.quietly([&] { session->memory.free(address); });
+  }
+
+  const SessionRef session;
+  const Address address;
+  const std::uint64_t size;
+};
+
+}  // namespace ctxbroker::core

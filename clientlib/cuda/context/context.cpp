@@ -1,0 +1,180 @@
+#include "clientlib/cuda/context/context.hpp"
+
+#include <deque>
+#include <utility>
+
+#include "clientlib/cuda/context/event.hpp"
+#include "clientlib/cuda/context/module.hpp"
+#include "clientlib/cuda/context/pool.hpp"
+#include "clientlib/cuda/context/regions.hpp"
+#include "clientlib/cuda/context/stream.hpp"
+
+namespace ctxbroker::cuda {
+namespace {
+
+std::deque<Context>& primaries() {
+  static std::deque<Context>& contexts = *[] {
+    auto* const made = new std::deque<Context>;
+    for (CUdevice device = 0; device < device_count(); ++device) made->emplace_back(device, true);
+    return made;
+  }();
+  return contexts;
+}
+
+thread_local Context* preferred = nullptr;
+
+template <class T>
+void forget_those_of(const Context& context) {
+  for (const auto& object : handles<T>().all()) {
+    if (&object->context == &context) handles<T>().forget(object.get());
+  }
+}
+
+}  // namespace
+
+// The CUDA runtime learns a primary context's handle from NVIDIA's driver, so ours must be the
+// same.
+Context::Context(CUdevice ordinal, bool is_primary)
+    : device(ordinal),
+      primary(is_primary),
+      gpu(gpu_of(ordinal)),
+      handle_(!primary    ? reinterpret_cast<CUcontext>(this)
+              : on_host() ? reinterpret_cast<CUcontext>(&gpu_of(real_ordinal(ordinal)))
+                          : nvidia_primary_handle(gpu.real)) {}
+
+Context& Context::home() {
+  if (!primary || device < real_count()) return *this;
+  return *std::ranges::find(primaries(), &gpu, [](const Context& other) { return &other.gpu; });
+}
+
+Context& Context::for_runtime() { return primary ? primaries()[real_ordinal(device)] : *this; }
+
+void Context::activate() {
+  static std::atomic<std::uint64_t> last_id = 0;
+  if (active()) return;
+  if (&home() != this) home().activate();
+  const std::lock_guard lock(life_mutex_);
+  if (active()) return;
+  if (!legacy_) legacy_ = Stream::create(*this, Stream::Kind::kLegacy);
+  id_.store(++last_id, std::memory_order_release);
+}
+
+void Context::deactivate() {
+  for (Context& other : primaries()) {
+    if (&other != this && (&other.for_runtime() == this || &other.home() == this))
+      other.deactivate();
+  }
+  const std::lock_guard life(life_mutex_);
+  if (!active()) return;
+  session()->channel.quietly([&] { session()->progress.wait_for_all(this); });
+  for (const StreamRef& stream : streams_of(*this)) leave_capture(*stream);
+  std::unique_lock lock(mutex);
+  const std::map<void*, Stored> stored = std::exchange(storage, {});
+  limits.clear();
+  peers.clear();
+  lock.unlock();
+  for (const auto& [key, entry] : stored) {
+    if (entry.destroy != nullptr) entry.destroy(handle_, key, entry.value);
+  }
+  id_ = 0;
+  forget_those_of<Stream>(*this);
+  forget_those_of<Event>(*this);
+  unload_modules_of(*this);
+  regions().remove_those_of(*this);
+  if (!primary) legacy_.reset();
+  flush_frees();
+}
+
+void Context::report_use() {
+  used_ = true;
+  session()->channel.post(ipc::NoteDevice{static_cast<std::uint8_t>(device)});
+}
+
+void Context::synchronize() {
+  note_use();
+  check_no_capture_in(*this);
+  session()->progress.wait_for_all(this);
+  trim_pools();
+}
+
+void Context::add_blocking(const std::shared_ptr<Stream>& stream) {
+  const std::lock_guard lock(blocking_mutex_);
+  if (blocking_.size() == blocking_.capacity())
+    std::erase_if(blocking_, [](const auto& old) { return old.expired(); });
+  blocking_.push_back(stream);
+  has_blocking_ = true;
+}
+
+std::vector<std::shared_ptr<Stream>> Context::blocking_streams() {
+  std::vector<std::shared_ptr<Stream>> streams;
+  if (!has_blocking_.load(std::memory_order_relaxed)) return streams;
+  const std::lock_guard lock(blocking_mutex_);
+  std::erase_if(blocking_, [](const auto& old) { return old.expired(); });
+  for (const auto& entry : blocking_) {
+    if (auto stream = entry.lock()) streams.push_back(std::move(stream));
+  }
+  has_blocking_ = !blocking_.empty();
+  return streams;
+}
+
+Context& primary_context(CUdevice device) {
+  std::ignore = gpu_of(device);
+  return primaries()[static_cast<std::size_t>(device)];
+}
+
+Context& create_context(CUdevice device) {
+  auto context = std::make_shared<Context>(device, false);
+  context->activate();
+  return *handles<Context>().add<Context*>(std::move(context));
+}
+
+CUresult set_peer_access(Context& context, const Context& peer, bool enable) {
+  const std::lock_guard lock(context.mutex);
+  if (!enable) return context.peers.erase(&peer) > 0 ? kOk : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
+  if (&peer.gpu != &context.gpu || peer.device == context.device)
+    return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+  return context.peers.insert(&peer).second ? kOk : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+
+void prefer(Context& context) { preferred = &context; }
+
+Context& context_to_enter(CUcontext handle) {
+  return preferred != nullptr && preferred->handle() == handle ? *std::exchange(preferred, nullptr)
+                                                               : context_of(handle);
+}
+
+Context& context_of(CUcontext handle) {
+  if (current_slot() != nullptr && current_slot()->handle() == handle) return *current_slot();
+  for (Context& context : primaries()) {
+    if (context.handle() == handle) return context;
+  }
+  return *handles<Context>().find(handle, CUDA_ERROR_INVALID_CONTEXT);
+}
+
+Context*& current_slot() {
+  thread_local Context* context = nullptr;
+  return context;
+}
+
+std::vector<Context*>& context_stack() { return per_thread<std::vector<Context*>>(); }
+
+Context& current(CUcontext handle) {
+  Context* const context = handle != nullptr ? &context_of(handle) : current_slot();
+  require(context != nullptr, "this thread has no context", CUDA_ERROR_INVALID_CONTEXT);
+  require(context->active(), "the context has been destroyed", CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  return *context;
+}
+
+Context& context_on(CUdevice device) {
+  Context* const own = current_slot();
+  if (own != nullptr && own->device == device && own->active()) return *own;
+  Context& context = primary_context(device);
+  context.activate();
+  return context;
+}
+
+Context& some_context() {
+  return context_on(current_slot() != nullptr ? current_slot()->device : 0);
+}
+
+}  // namespace ctxbroker::cuda

@@ -1,0 +1,51 @@
+#include "clientlib/cuda/context/event.hpp"
+
+#include <thread>
+
+namespace ctxbroker::cuda {
+namespace {
+
+void open_gate_after(const std::function<void()>& wait, const core::SessionRef& awaited,
+                     const core::SessionRef& waiting, ipc::Id gate) {
+  while (!awaited->channel.over()) {
+    try {
+      wait();
+      break;
+    } catch (const Failure& failure) {
+      // Behind a failed collective, the gate stays shut until its communicator is aborted.
+      say_once(failure.what());
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+  }
+  waiting->channel.quietly([&] { waiting->channel.post(ipc::GateOpen{gate}); });
+}
+
+}  // namespace
+
+Event::Event(Context& owner, unsigned event_flags, const std::optional<ipc::Token>& shared)
+    : context(owner),
+      flags(event_flags),
+      token(shared),
+      core(owner.session(), (flags & CU_EVENT_DISABLE_TIMING) == 0) {
+  if (token) core.share(*token);
+}
+
+void Event::record(core::Stream& stream) {
+  core.record(stream);
+  captured = false;
+}
+
+void Event::make_stream_wait(Stream& stream) const {
+  if (&stream.context.gpu == &context.gpu) {
+    core.make_stream_wait(*stream.core);
+  } else if (!core.done()) {
+    const core::SessionRef& session = stream.context.session();
+    const ipc::Id gate = session->new_id();
+    std::function<void()> wait = core.waiter();
+    stream.core->submit(ipc::GateWait{gate});
+    // On a thread of its own: the awaited work may itself be waiting for a host function.
+    std::thread(open_gate_after, std::move(wait), context.session(), session, gate).detach();
+  }
+}
+
+}  // namespace ctxbroker::cuda

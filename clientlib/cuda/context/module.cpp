@@ -1,0 +1,139 @@
+#include "clientlib/cuda/context/module.hpp"
+
+#include "util/hash.hpp"
+
+namespace ctxbroker::cuda {
+namespace {
+
+/// Grows after a handle of a function or a kernel has become invalid.
+std::atomic<std::uint64_t> unloads = 1;
+
+}  // namespace
+
+Function* function_of(const void* handle, Context* context) {
+  struct Answer {
+    const void* handle;
+    std::uint64_t context_id, unloads;
+    Function* function;
+  };
+  const Context* const asker = context != nullptr ? context : current_slot();
+  const std::uint64_t context_id = asker != nullptr ? asker->id() : 0;
+  const std::uint64_t now = unloads.load(std::memory_order_acquire);
+  Answer& known = per_thread<std::array<Answer, 256>>()[util::mix(address_of(handle)) >> 56];
+  if (known.handle != handle || known.context_id != context_id || known.unloads != now) {
+    known = {handle, context_id, context_id != 0 ? now : 0,
+             handles<Callable>().find(handle)->function_in(context).get()};
+  }
+  return known.function;
+}
+
+Function::Function(std::string symbol, Module& owner)
+    : Callable(std::move(symbol)),
+      context(owner.context),
+      module(reinterpret_cast<CUmodule>(&owner)),
+      library_(owner.library),
+      module_code_(owner.code) {}
+
+FunctionRef Function::function_in(Context* other) {
+  if (other == nullptr) other = current_slot();
+  // The runtime keeps one function for all of a GPU's virtual devices, even on different brokers.
+  const bool on_another_broker =
+      other != nullptr && &other->gpu != &context.gpu && other->handle() == context.handle();
+  return on_another_broker && library_ != nullptr
+             ? library_->module_in(*other)->function(name, true)
+             : shared_from_this();
+}
+
+CUkernel Function::kernel() {
+  return library_ != nullptr && handles<Callable>().contains(handle())
+             ? library_->kernel(name, true)
+             : nullptr;
+}
+
+core::Function& Function::code() {
+  core::Function* loaded = code_.load(std::memory_order_acquire);
+  if (loaded == nullptr) code_ = loaded = &module_code_->function(name);
+  return *loaded;
+}
+
+Module::~Module() {
+  for (const auto& [name, function] : functions_) handles<Callable>().forget(function->handle());
+  ++unloads;
+}
+
+FunctionRef Module::function(const std::string& name, bool known_to_exist) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = functions_.find(name); known != functions_.end()) return known->second;
+  if (!known_to_exist) code->find_function(name);
+  auto function = std::make_shared<Function>(name, *this);
+  handles<Callable>().add<CUfunction>(function);
+  return functions_[name] = function;
+}
+
+std::vector<CUfunction> Module::all_functions() {
+  std::vector<CUfunction> all;
+  for (const std::string& name : code->function_names())
+    all.push_back(function(name, true)->handle());
+  return all;
+}
+
+FunctionRef Kernel::function_in(Context* context) {
+  Context& chosen = (context != nullptr ? *context : some_context()).home();
+  const std::lock_guard lock(mutex_);
+  std::weak_ptr<Function>& known = by_context_id_[chosen.id()];
+  if (FunctionRef function = known.lock()) return function;
+  FunctionRef function = library.module_in(chosen)->function(name, true);
+  for (const auto& [key, value] : settings_) {
+    if (key.first == real_ordinal(chosen.device)) function->code().set_attribute(key.second, value);
+  }
+  known = function;
+  return function;
+}
+
+void Kernel::set_attribute(CUdevice device, std::uint32_t attribute, std::int32_t value) {
+  std::ignore = function_in(&context_on(device));
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, known] : by_context_id_) {
+    const FunctionRef function = known.lock();
+    if (function && real_ordinal(function->context.device) == real_ordinal(device))
+      function->code().set_attribute(attribute, value);
+  }
+  settings_[{real_ordinal(device), attribute}] = value;
+}
+
+Library::Library(std::vector<Bytes> images, std::vector<ipc::JitOption> options, bool preserved)
+    : images_(std::move(images)), options_(std::move(options)) {
+  if (preserved) return;
+  for (Bytes& image : images_) image = copies_.emplace_back(image.begin(), image.end());
+}
+
+Library::~Library() {
+  for (const auto& [name, kernel] : kernels_) handles<Callable>().forget(kernel);
+  for (const auto& [context, module] : modules_) handles<Module>().forget(module.lock().get());
+  ++unloads;
+}
+
+std::shared_ptr<Module> Library::module_in(Context& context) {
+  const std::lock_guard lock(mutex_);
+  if (std::shared_ptr<Module> module = modules_[&context.home()].lock()) return module;
+  core::Jit jit{options_};
+  auto module = std::make_shared<Module>(context, images_, jit, this);
+  handles<Module>().add<CUmodule>(module);
+  modules_[&context.home()] = module;
+  return module;
+}
+
+CUkernel Library::kernel(const std::string& name, bool known_to_exist) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = kernels_.find(name); known != kernels_.end()) return known->second;
+  std::ignore = module_in(some_context())->function(name, known_to_exist);
+  return kernels_[name] = handles<Callable>().add<CUkernel>(std::make_shared<Kernel>(name, *this));
+}
+
+void unload_modules_of(const Context& context) {
+  for (const auto& module : handles<Module>().all()) {
+    if (&module->context == &context) handles<Module>().forget(module.get());
+  }
+}
+
+}  // namespace ctxbroker::cuda

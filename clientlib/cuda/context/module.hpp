@@ -1,0 +1,123 @@
+// Modules with their functions, and libraries with their kernels.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "clientlib/core/module.hpp"
+#include "clientlib/cuda/base/handles.hpp"
+#include "clientlib/cuda/context/context.hpp"
+
+namespace ctxbroker::cuda {
+
+class Function;
+class Library;
+class Module;
+using FunctionRef = std::shared_ptr<Function>;
+
+/// A CUfunction or a CUkernel: most calls that take one take the other too. Thread-safe.
+class Callable {
+ public:
+  explicit Callable(std::string symbol) : name(std::move(symbol)) {}
+  virtual ~Callable() = default;
+
+  /// A kernel gives its function in `context`, or else in this thread's. A function gives itself.
+  [[nodiscard]] virtual FunctionRef function_in(Context* context) = 0;
+
+  const std::string name;
+};
+
+/// Callable::function_in() for a handle. Each thread remembers its answers, as cuDNN asks hundreds
+/// of times in a step. The result is valid until its module is unloaded.
+[[nodiscard]] Function* function_of(const void* handle, Context* context = nullptr);
+
+class Function : public Callable, public std::enable_shared_from_this<Function> {
+ public:
+  Function(std::string symbol, Module& owner);
+
+  FunctionRef function_in(Context* other) override;
+  [[nodiscard]] CUfunction handle() {
+    return reinterpret_cast<CUfunction>(static_cast<Callable*>(this));
+  }
+
+  /// Null unless the function is of a library that is still loaded.
+  [[nodiscard]] CUkernel kernel();
+
+  /// Loads it at the first call.
+  [[nodiscard]] core::Function& code();
+  [[nodiscard]] bool loaded() const { return code_.load() != nullptr; }
+
+  Context& context;
+  CUmod_st* const module;
+
+ private:
+  Library* library_;
+  std::shared_ptr<core::Module> module_code_;
+  std::atomic<core::Function*> code_ = nullptr;
+};
+
+/// Thread-safe.
+class Module {
+ public:
+  Module(Context& owner, std::span<const Bytes> images, core::Jit& jit, Library* source)
+      : context(owner.home()),
+        library(source),
+        code(std::make_shared<core::Module>(owner.session(), images, jit, source != nullptr)) {}
+  Module(const Module&) = delete;
+  ~Module();
+
+  /// Throws CUDA_ERROR_NOT_FOUND.
+  [[nodiscard]] FunctionRef function(const std::string& name, bool known_to_exist = false);
+  [[nodiscard]] std::vector<CUfunction> all_functions();
+
+  Context& context;
+  Library* const library;  ///< Null unless it is a library's.
+  const std::shared_ptr<core::Module> code;
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, FunctionRef> functions_;
+};
+
+class Kernel : public Callable {
+ public:
+  Kernel(std::string symbol, Library& owner) : Callable(std::move(symbol)), library(owner) {}
+
+  FunctionRef function_in(Context* context) override;
+  /// For every context on the device.
+  void set_attribute(CUdevice device, std::uint32_t attribute, std::int32_t value);
+
+  Library& library;
+
+ private:
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::weak_ptr<Function>> by_context_id_;
+  std::map<std::pair<CUdevice, std::uint32_t>, std::int32_t> settings_;
+};
+
+/// Code that is loaded into each context where it is used. Thread-safe.
+class Library {
+ public:
+  /// Keeps a copy of the images, unless the caller has `preserved` them.
+  Library(std::vector<Bytes> images, std::vector<ipc::JitOption> options, bool preserved);
+  Library(const Library&) = delete;
+  ~Library();
+
+  [[nodiscard]] std::shared_ptr<Module> module_in(Context& context);
+  /// Throws CUDA_ERROR_NOT_FOUND.
+  [[nodiscard]] CUkernel kernel(const std::string& name, bool known_to_exist = false);
+
+ private:
+  std::vector<std::vector<std::byte>> copies_;
+  std::vector<Bytes> images_;
+  std::vector<ipc::JitOption> options_;
+  std::recursive_mutex mutex_;
+  std::map<const Context*, std::weak_ptr<Module>> modules_;
+  std::map<std::string, CUkernel> kernels_;
+};
+
+void unload_modules_of(const Context& context);
+
+}  // namespace ctxbroker::cuda

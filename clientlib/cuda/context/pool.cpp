@@ -1,0 +1,136 @@
+#include "clientlib/cuda/context/pool.hpp"
+
+#include "clientlib/cuda/base/handles.hpp"
+
+namespace ctxbroker::cuda {
+namespace {
+
+constexpr std::uint64_t kAlignment = 512;
+constexpr std::uint64_t kChunkBytes = 32 << 20;
+
+std::atomic<bool> any_pool_used = false;
+
+}  // namespace
+
+std::optional<Address> Pool::take(std::uint64_t& size, std::uint64_t stream) {
+  const auto own = by_stream_and_size_.lower_bound({stream, size});
+  if (own != by_stream_and_size_.end() && own->first.first == stream &&
+      own->first.second <= size + size / 4) {
+    size = own->first.second;
+    return by_stream_and_size_.extract(own).mapped().address;
+  }
+  std::optional<Address> address = free_.take(size);
+  if (!address) {
+    reclaim();
+    address = free_.take(size);
+  }
+  if (address) empty_chunks_.erase(*address);
+  return address;
+}
+
+void Pool::reclaim() {
+  std::erase_if(by_stream_and_size_, [&](const auto& entry) {
+    if (!gpu_of(device).session()->progress.known_reached(entry.second.after)) return false;
+    if (const auto chunk = free_.give(entry.second.address, entry.first.second))
+      empty_chunks_.insert(*chunk);
+    return true;
+  });
+}
+
+void Pool::add_to(CUmemPool_attribute current, std::uint64_t bytes) {
+  attributes_[current + 1] = std::max(attributes_[current + 1], attributes_[current] += bytes);
+}
+
+void Pool::grow(std::uint64_t size) {
+  const core::SessionRef& session = gpu_of(device).session();
+  size = ipc::round_up(size, kChunkBytes);
+  if (limit != 0 && attributes_[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] + size >
+                        ipc::round_up(limit, kChunkBytes)) {
+    fail(CUDA_ERROR_OUT_OF_MEMORY, "the pool has reached its maximum size");
+  }
+  auto chunk = std::make_shared<core::Allocation>(session, session->memory.allocate(size, false));
+  free_.add_arena(chunk->address, size);
+  chunks_.emplace(chunk->address, std::move(chunk));
+  add_to(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, size);
+  any_pool_used = true;
+}
+
+std::shared_ptr<Pool::Block> Pool::allocate(std::uint64_t size, std::uint64_t stream) {
+  const core::SessionRef& session = gpu_of(device).session();
+  require(size <= session->device().memory_bytes, "out of device memory", CUDA_ERROR_OUT_OF_MEMORY);
+  for (bool last_try = false;; last_try = true) {
+    try {
+      const std::lock_guard lock(mutex_);
+      std::uint64_t taken = ipc::round_up(size, kAlignment);
+      std::optional<Address> address = take(taken, stream);
+      if (!address) {
+        grow(taken);
+        address = free_.take(taken);
+      }
+      add_to(CU_MEMPOOL_ATTR_USED_MEM_CURRENT, size);
+      // NOLINTNEXTLINE(modernize-make-shared): a temporary Block would give its memory back.
+      return std::shared_ptr<Block>(new Block{shared_from_this(), address.value(), taken, size});
+    } catch (const Failure& failure) {
+      if (last_try || failure.code() != Code::kOutOfMemory) throw;
+    }
+    session->progress.wait_for_all();
+    for (const auto& pool : handles<Pool>().all()) pool->trim(0);
+  }
+}
+
+void Pool::give(const Block& block) {
+  const std::lock_guard lock(mutex_);
+  attributes_[CU_MEMPOOL_ATTR_USED_MEM_CURRENT] -= block.asked;
+  by_stream_and_size_.emplace(std::pair(block.stream, block.size),
+                              Freed{block.address, block.after});
+}
+
+void Pool::trim(std::optional<std::uint64_t> keep) {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t& reserved = attributes_[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT];
+  const std::uint64_t floor = keep.value_or(attributes_[CU_MEMPOOL_ATTR_RELEASE_THRESHOLD]);
+  if (reserved <= floor) return;
+  reclaim();
+  std::erase_if(empty_chunks_, [&](Address chunk) {
+    const std::uint64_t size = chunks_.at(chunk)->size;
+    if (reserved - size < floor) return false;
+    reserved -= size;
+    free_.remove_arena(chunk);
+    chunks_.erase(chunk);
+    return true;
+  });
+}
+
+std::uint64_t Pool::attribute(CUmemPool_attribute which) {
+  require(which > 0 && which < attributes_.size(), "pools have no such attribute");
+  const std::lock_guard lock(mutex_);
+  return attributes_[which];
+}
+
+void Pool::set_attribute(CUmemPool_attribute which, std::uint64_t value) {
+  const bool high =
+      which == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH || which == CU_MEMPOOL_ATTR_USED_MEM_HIGH;
+  require(high ? value == 0 : which > 0 && which <= CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+          "this attribute cannot be set so");
+  const std::lock_guard lock(mutex_);
+  attributes_[which] = high ? attributes_[which - 1] : value;
+}
+
+void trim_pools() {
+  if (!any_pool_used.load(std::memory_order_relaxed)) return;
+  for (const auto& pool : handles<Pool>().all()) pool->trim(std::nullopt);
+  flush_frees();
+}
+
+std::shared_ptr<core::Allocation> allocate_device(const core::SessionRef& session,
+                                                  std::uint64_t size) {
+  try {
+    return std::make_shared<core::Allocation>(session, session->memory.allocate(size, false));
+  } catch (const Failure& failure) {
+    if (failure.code() != Code::kOutOfMemory || !any_pool_used) throw;
+  }
+  for (const auto& pool : handles<Pool>().all()) pool->trim(0);
+  return std::make_shared<core::Allocation>(session, session->memory.allocate(size, false));
+}
+
+}  // namespace ctxbroker::cuda

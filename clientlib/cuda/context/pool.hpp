@@ -1,0 +1,75 @@
+// Stream-ordered allocation, done in the client.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "clientlib/cuda/context/regions.hpp"
+#include "ipc/memory/free_list.hpp"
+
+namespace ctxbroker::cuda {
+
+/// Carves blocks from large allocations. A freed block serves its own stream at once, and any other
+/// when that stream has come past the free. No stream is ever made to wait for another.
+/// Thread-safe.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  /// What a Region of a pool owns. It goes back when it ends, and may be used until `after`.
+  struct Block {
+    ~Block() { pool->give(*this); }
+
+    std::shared_ptr<Pool> pool;
+    Address address;
+    std::uint64_t size, asked;
+    core::Point after;
+    std::uint64_t stream = 0;
+  };
+
+  Pool(CUdevice ordinal, bool default_pool, std::uint64_t most_bytes = 0)
+      : device(ordinal), is_default(default_pool), limit(most_bytes) {}
+
+  [[nodiscard]] std::shared_ptr<Block> allocate(std::uint64_t size, std::uint64_t stream);
+  /// Frees unused memory down to `keep` bytes, or to the release threshold.
+  void trim(std::optional<std::uint64_t> keep);
+
+  [[nodiscard]] std::uint64_t attribute(CUmemPool_attribute which);
+  void set_attribute(CUmemPool_attribute which, std::uint64_t value);
+
+  const CUdevice device;
+  const bool is_default;
+  const std::uint64_t limit;  ///< 0 if it has none.
+
+ private:
+  struct Freed {
+    Address address;
+    core::Point after;
+  };
+
+  void give(const Block& block);
+  // These need the mutex.
+  [[nodiscard]] std::optional<Address> take(std::uint64_t& size, std::uint64_t stream);
+  void reclaim();
+  void grow(std::uint64_t size);
+  void add_to(CUmemPool_attribute current, std::uint64_t bytes);
+
+  std::mutex mutex_;
+  std::map<Address, std::shared_ptr<core::Allocation>> chunks_;
+  std::set<Address> empty_chunks_;
+  ipc::FreeList free_;
+  std::multimap<std::pair<std::uint64_t, std::uint64_t>, Freed> by_stream_and_size_;
+  std::array<std::uint64_t, CU_MEMPOOL_ATTR_USED_MEM_HIGH + 1> attributes_{0, 1, 1, 1};
+};
+
+/// What a synchronization does to every pool.
+void trim_pools();
+
+/// Allocates, and empties the pools first if there is no room.
+[[nodiscard]] std::shared_ptr<core::Allocation> allocate_device(const core::SessionRef& session,
+                                                                std::uint64_t size);
+
+[[nodiscard]] inline CUmemoryPool pool_handle_of(const Region& region) {
+  return reinterpret_cast<CUmemoryPool>(static_cast<Pool::Block*>(region.owner.get())->pool.get());
+}
+
+}  // namespace ctxbroker::cuda

@@ -1,0 +1,113 @@
+#include "clientlib/cuda/context/stream.hpp"
+
+#include "clientlib/core/event.hpp"
+#include "clientlib/cuda/context/pool.hpp"
+
+namespace ctxbroker::cuda {
+namespace {
+
+std::atomic<std::uint64_t> last_id = 0;
+
+StreamRef per_thread_stream(Context& context) {
+  struct Own {
+    std::uint64_t context_id = 0;
+    StreamRef stream;
+  };
+  Own& own = per_thread<std::map<const Context*, Own>>()[&context];
+  if (own.context_id != context.id())
+    own = {context.id(), Stream::create(context, Stream::Kind::kBlocking)};
+  return own.stream;
+}
+
+}  // namespace
+
+StreamRef Stream::create(Context& context, Kind kind, int priority) {
+  auto stream = std::make_shared<Stream>(
+      context, kind, priority,
+      std::make_shared<core::Stream>(context.session(), priority, &context));
+  if (kind == Kind::kBlocking) context.add_blocking(stream);
+  return stream;
+}
+
+Stream::Stream(Context& owner, Kind stream_kind, int stream_priority,
+               std::shared_ptr<core::Stream> inner)
+    : context(owner),
+      kind(stream_kind),
+      priority(stream_priority),
+      id(++last_id),
+      core(std::move(inner)) {}
+
+Stream::~Stream() {
+  // Its work goes on, and the legacy stream's later work must still come after it.
+  if (kind != Kind::kBlocking || !context.active()) return;
+  core->session().channel.quietly(
+      [&] { context.legacy_stream()->catch_up(*this, seen_by_legacy_); });
+}
+
+void Stream::follow(const Stream& other) {
+  if (&other == this || core->session().progress.known_reached(other.core->end())) return;
+  core::Event end(context.session(), false);
+  end.record(*other.core);
+  end.make_stream_wait(*core);
+}
+
+Stream& Stream::branch(std::size_t index) {
+  const std::lock_guard lock(mutex);
+  while (branches_.size() <= index)
+    branches_.push_back(create(context, Kind::kNonBlocking, priority));
+  return *branches_[index];
+}
+
+void Stream::catch_up(const Stream& other, std::atomic<std::uint64_t>& seen) {
+  const std::uint64_t version = other.version_.load(std::memory_order_acquire);
+  if (seen.load() >= version) return;
+  follow(other);
+  seen.store(version);
+}
+
+void Stream::order() {
+  if (kind == Kind::kBlocking) {
+    catch_up(*context.legacy_stream(), legacy_seen_);
+    return;
+  }
+  for (const StreamRef& other : context.blocking_streams()) {
+    if (other->capturing()) spoil_capture(*other, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    catch_up(*other, other->seen_by_legacy_);
+  }
+}
+
+void Stream::synchronize() {
+  if (capturing()) spoil_capture(*this, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  if (kind == Kind::kLegacy) order();
+  core->synchronize();
+  trim_pools();
+}
+
+bool Stream::done() {
+  if (capturing()) spoil_capture(*this, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  const auto other_done = [](const StreamRef& other) {
+    return other->capturing() || other->core->done();
+  };
+  return core->done() &&
+         (kind != Kind::kLegacy || std::ranges::all_of(context.blocking_streams(), other_done));
+}
+
+StreamRef stream_of(CUstream handle, Context* context) {
+  if (handle == nullptr) handle = null_means_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+  if (handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD)
+    return handles<Stream>().find(handle);
+  Context& owner = context != nullptr ? *context : current();
+  return handle == CU_STREAM_LEGACY ? owner.legacy_stream() : per_thread_stream(owner);
+}
+
+std::vector<StreamRef> streams_of(Context& context) {
+  std::vector<StreamRef> streams = context.blocking_streams();
+  streams.push_back(context.legacy_stream());
+  for (StreamRef& stream : handles<Stream>().all()) {
+    if (&stream->context == &context && stream->kind == Stream::Kind::kNonBlocking)
+      streams.push_back(std::move(stream));
+  }
+  return streams;
+}
+
+}  // namespace ctxbroker::cuda

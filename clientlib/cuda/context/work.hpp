@@ -1,0 +1,96 @@
+// What a stream can be given that a graph can hold too.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "clientlib/cuda/base/common.hpp"
+#include "clientlib/cuda/base/stream_work.hpp"
+
+namespace ctxbroker::cuda {
+
+class Event;
+class Function;
+class Graph;
+class Stream;
+
+struct EmptyWork {};
+
+struct KernelWork {
+  std::shared_ptr<Function> function;
+  ipc::LaunchShape shape;
+  std::vector<std::byte> parameters;
+  /// As they were given. Those that matter are in the shape too.
+  std::map<CUlaunchAttributeID, CUlaunchAttributeValue> attributes;
+};
+
+struct CopyWork {
+  CUDA_MEMCPY3D given;
+  ipc::Box box;
+  bool within_host;  ///< It has bytes, and neither end is device memory.
+};
+
+struct FillWork {
+  ipc::Fill fill;
+};
+
+struct HostWork {
+  CUhostFn function;
+  void* data;
+};
+
+struct RecordWork {
+  std::shared_ptr<Event> event;
+};
+
+struct WaitWork {
+  std::shared_ptr<Event> event;
+};
+
+struct ChildWork {
+  std::shared_ptr<Graph> graph;
+};
+
+/// The memory is the graph's from the start, and stays while any copy of this does.
+struct AllocWork {
+  std::shared_ptr<core::Allocation> memory;
+  CUdevice device;
+};
+
+struct FreeWork {
+  Address address;
+  std::shared_ptr<void> memory;
+};
+
+struct ConditionalWork {
+  ipc::Conditional choice;
+  std::vector<std::shared_ptr<Graph>> bodies;
+  CUcontext context;
+};
+
+/// A collective, or other work that comes through entry/interop.hpp.
+struct ForeignWork {
+  StreamWork work;
+  std::size_t streams;
+};
+
+using Work = std::variant<EmptyWork, KernelWork, CopyWork, FillWork, HostWork, RecordWork, WaitWork,
+                          ChildWork, AllocWork, FreeWork, ConditionalWork, ForeignWork>;
+
+// These check their arguments as the driver does.
+
+[[nodiscard]] CopyWork copy_work(const CUDA_MEMCPY3D& given);
+[[nodiscard]] FillWork fill_work(const CUDA_MEMSET_NODE_PARAMS& given);
+
+// Each queues the work itself, with no regard to capture or to the legacy stream.
+
+void run(const CopyWork& work, Stream& stream);
+void run(const FillWork& work, Stream& stream);
+void run(const HostWork& work, Stream& stream);
+
+/// Whether the broker can do the copy alone.
+[[nodiscard]] bool is_direct(const CopyWork& work, core::Session& session);
+
+}  // namespace ctxbroker::cuda

@@ -1,0 +1,190 @@
+// Devices. NVIDIA's driver answers, as these calls need no context.
+#include <bit>
+#include <cstdio>
+
+#include "clientlib/core/connection/job.hpp"
+#include "clientlib/cuda/devices/gpus.hpp"
+#include "clientlib/cuda/devices/host_device.hpp"
+
+namespace ctxbroker::cuda {
+namespace {
+
+/// Whether the attribute promises something that the drop-in refuses.
+bool is_hidden(CUdevice_attribute attribute) {
+  // After CUDA 13.0: atomics in stream memory operations, streams shared with graphics, dma-buf,
+  // logical endpoints and RDMA.
+  constexpr std::array kNewer{148, 151, 152, 153, 154, 155, 156, 158, 159, 161};
+  if (std::ranges::count(kNewer, static_cast<int>(attribute)) != 0) return true;
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
+    case CU_DEVICE_ATTRIBUTE_DIRECT_MANAGED_MEM_ACCESS_FROM_HOST:
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_MULTI_DEVICE_LAUNCH:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_MEM_OPS_V1:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS_V1:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR_V1:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR:
+    case CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES:
+    case CU_DEVICE_ATTRIBUTE_GENERIC_COMPRESSION_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_FUNCTION_POINTERS:
+    case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK:
+    case CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED:
+      return true;
+    default:
+      return false;
+  }
+}
+
+CUresult give_text(char* buffer, int size, const std::string& text) {
+  require(buffer != nullptr && size > 0, "there is no room for the text");
+  std::snprintf(buffer, static_cast<std::size_t>(size), "%s", text.c_str());
+  return kOk;
+}
+
+std::string host_bus_id(CUdevice index) {
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), "0000:%02X:00.0", index + 1);
+  return text.data();
+}
+
+CUresult give_no_atomics(unsigned* capabilities, unsigned count) {
+  require(count > 0, "no operation is asked about");
+  std::ranges::fill(list(capabilities, count), 0);
+  return kOk;
+}
+
+}  // namespace
+
+int device_attribute(CUdevice_attribute attribute, CUdevice device) {
+  const CUdevice real = gpu_of(device).real;
+  if (is_hidden(attribute)) return 0;
+  if (on_host()) return host_attribute(attribute, real);
+  int value = 0;
+  const CUresult result = CTXBROKER_NVIDIA(cuDeviceGetAttribute)(&value, attribute, real);
+  require(result == kOk, "there is no such attribute", result);
+  return value;
+}
+
+// The count stays true. The CUDA runtime checks it with NVIDIA's driver.
+CUresult cuDeviceGetCount(int* count) { return give(count, real_count()); }
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  std::ignore = gpu_of(ordinal);
+  return give(device, ordinal);
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  return give(value, device_attribute(attribute, device));
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  const CUdevice real = gpu_of(device).real;
+  return on_host() ? give_text(name, size, ipc::kHostDevice.name.get())
+                   : CTXBROKER_NVIDIA(cuDeviceGetName)(name, size, real);
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  const CUdevice real = gpu_of(device).real;
+  return on_host() ? give(uuid, host_uuid(real)) : CTXBROKER_NVIDIA(cuDeviceGetUuid)(uuid, real);
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  const CUdevice real = gpu_of(device).real;
+  return on_host() ? give(uuid, host_uuid(real)) : CTXBROKER_NVIDIA(cuDeviceGetUuid_v2)(uuid, real);
+}
+
+CUresult cuDeviceTotalMem_v2(std::size_t* bytes, CUdevice device) {
+  const CUdevice real = gpu_of(device).real;
+  std::size_t whole = ipc::kHostDevice.memory_bytes;
+  const CUresult result = on_host() ? kOk : CTXBROKER_NVIDIA(cuDeviceTotalMem_v2)(&whole, real);
+  return result == kOk ? give(bytes, core::job_terms().memory_on(whole)) : result;
+}
+
+CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice device) {
+  const CUdevice real = gpu_of(device).real;
+  return on_host() ? give_text(id, size, host_bus_id(real))
+                   : CTXBROKER_NVIDIA(cuDeviceGetPCIBusId)(id, size, real);
+}
+
+CUresult cuDeviceGetByPCIBusId(CUdevice* device, const char* id) {
+  if (!on_host()) return CTXBROKER_NVIDIA(cuDeviceGetByPCIBusId)(device, id);
+  for (CUdevice ordinal = 0; ordinal < device_count(); ++ordinal) {
+    if (host_bus_id(gpu_of(ordinal).real) == &at(id)) return give(device, ordinal);
+  }
+  return CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice device) {
+  at(minor) = device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return give(major, device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
+}
+
+CUresult cuDeviceGetProperties(CUdevprop* properties, CUdevice device) {
+  // The fields are the first fourteen attributes, in their order.
+  std::array<int, 14> values{};
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = device_attribute(static_cast<CUdevice_attribute>(i + 1), device);
+  return give(properties, std::bit_cast<CUdevprop>(values));
+}
+
+CUresult cuDeviceGetTexture1DLinearMaxWidth(std::size_t* width, CUarray_format format,
+                                            unsigned channels, CUdevice device) {
+  const CUdevice real = gpu_of(device).real;
+  return on_host()
+             ? give(width, 0)
+             : CTXBROKER_NVIDIA(cuDeviceGetTexture1DLinearMaxWidth)(width, format, channels, real);
+}
+
+CUresult cuDeviceGetExecAffinitySupport(int* supported, CUexecAffinityType /*type*/,
+                                        CUdevice device) {
+  std::ignore = gpu_of(device);
+  return give(supported, 0);
+}
+
+CUresult cuDeviceGetHostAtomicCapabilities(unsigned* capabilities,
+                                           const CUatomicOperation* operations, unsigned count,
+                                           CUdevice device) {
+  const CUdevice real = gpu_of(device).real;
+  if (on_host()) return give_no_atomics(capabilities, count);
+  return CTXBROKER_NVIDIA(cuDeviceGetHostAtomicCapabilities)(capabilities, operations, count, real);
+}
+
+// Each GPU has its own broker, and no broker maps another's memory.
+
+CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
+  return give(can, &gpu_of(device) == &gpu_of(peer) && device != peer);
+}
+
+CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute attribute, CUdevice from,
+                                 CUdevice to) {
+  require(from != to, "a device is not its own peer", CUDA_ERROR_INVALID_DEVICE);
+  return give(
+      value, &gpu_of(from) == &gpu_of(to) && attribute == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED);
+}
+
+CUresult cuDeviceGetP2PAtomicCapabilities(unsigned* capabilities,
+                                          const CUatomicOperation* /*operations*/, unsigned count,
+                                          CUdevice from, CUdevice to) {
+  require(&gpu_of(from) != &gpu_of(to), "a device is not its own peer", CUDA_ERROR_INVALID_DEVICE);
+  return give_no_atomics(capabilities, count);
+}
+
+}  // namespace ctxbroker::cuda

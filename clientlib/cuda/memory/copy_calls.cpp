@@ -1,0 +1,324 @@
+// The driver's calls for copies. What memory a pointer is follows from its value, whatever the
+// call.
+#include "clientlib/core/transfer.hpp"
+#include "clientlib/cuda/context/regions.hpp"
+#include "clientlib/cuda/context/stream.hpp"
+
+namespace ctxbroker::cuda {
+namespace {
+
+constexpr CUmemorytype kHost = CU_MEMORYTYPE_HOST;
+constexpr CUmemorytype kDevice = CU_MEMORYTYPE_DEVICE;
+constexpr CUmemorytype kAny = CU_MEMORYTYPE_UNIFIED;
+
+/// One end of a copy, as CUDA_MEMCPY3D gives it.
+struct End {
+  CUmemorytype type;
+  const void* host;
+  Address device;
+  std::uint64_t x, y, z, pitch, rows;
+};
+
+/// Clears `on_host` unless this end has bytes, and they are in host memory.
+ipc::Pitched locate(End end, const ipc::Box& size, bool& on_host) {
+  if (end.type == CU_MEMORYTYPE_ARRAY) refuse("a copy of a CUDA array");
+  require(end.type == kHost || end.type == kDevice || end.type == kAny,
+          "there is no such type of memory");
+  const Address base = end.type == kHost ? address_of(end.host) : end.device;
+  const bool rows_matter = size.height > 1 || size.depth > 1;
+  if (end.pitch == 0) end.pitch = size.width;
+  if (end.rows == 0) end.rows = size.height;
+  ipc::Pitched pitched{base + end.x, end.pitch, end.rows};
+  pitched.address = pitched.row(end.y, end.z);
+  const std::uint64_t bytes = ipc::extent_bytes(size, pitched);
+  on_host &= bytes != 0;
+  if (bytes == 0) return pitched;
+  require(base != 0, "a copy has a null pointer");
+  require(!rows_matter || end.x + size.width <= end.pitch, "a row does not fit in the pitch");
+  require(size.depth == 1 || end.y + size.height <= end.rows, "a layer does not fit in the height");
+  const std::optional<Region> region = regions().find(pitched.address);
+  require(region || end.type != kDevice, "a device pointer is not in any allocation");
+  check_within(region, pitched.address, bytes);
+  on_host &= !region || region->on_host();
+  return {pitched.address, rows_matter ? end.pitch : 0, size.depth > 1 ? end.rows : 0};
+}
+
+CUDA_MEMCPY3D linear(CUmemorytype to_type, Address to, CUmemorytype from_type, Address from,
+                     std::size_t size) {
+  return {.srcMemoryType = from_type,
+          .srcHost = pointer_to(from),
+          .srcDevice = from,
+          .dstMemoryType = to_type,
+          .dstHost = pointer_to(to),
+          .dstDevice = to,
+          .WidthInBytes = size,
+          .Height = 1,
+          .Depth = 1};
+}
+
+/// From a CUDA_MEMCPY2D or a CUDA_MEMCPY3D_PEER.
+template <class Description>
+CUDA_MEMCPY3D widen(const Description* pointer) {
+  const Description& given = at(pointer);
+  CUDA_MEMCPY3D wide{.srcXInBytes = given.srcXInBytes,
+                     .srcY = given.srcY,
+                     .srcMemoryType = given.srcMemoryType,
+                     .srcHost = given.srcHost,
+                     .srcDevice = given.srcDevice,
+                     .srcPitch = given.srcPitch,
+                     .dstXInBytes = given.dstXInBytes,
+                     .dstY = given.dstY,
+                     .dstMemoryType = given.dstMemoryType,
+                     .dstHost = given.dstHost,
+                     .dstDevice = given.dstDevice,
+                     .dstPitch = given.dstPitch,
+                     .WidthInBytes = given.WidthInBytes,
+                     .Height = given.Height,
+                     .Depth = 1};
+  if constexpr (requires { given.Depth; }) {
+    std::tie(wide.srcZ, wide.srcHeight, wide.dstZ, wide.dstHeight, wide.Depth) =
+        std::tie(given.srcZ, given.srcHeight, given.dstZ, given.dstHeight, given.Depth);
+  }
+  return wide;
+}
+
+/// CUDA completes a copy from host to host before it returns.
+CUresult copy_async(const CUDA_MEMCPY3D& given, CUstream handle) {
+  const StreamRef stream = stream_of(handle);
+  const CopyWork work = copy_work(given);
+  stream->submit(work);
+  if (work.within_host && !stream->capturing()) stream->core->synchronize();
+  return kOk;
+}
+
+/// Waits unless both ends are on the device.
+CUresult copy_now(const CUDA_MEMCPY3D& given) {
+  const StreamRef stream = stream_of(nullptr);
+  const CopyWork work = copy_work(given);
+  stream->run([&] { run(work, *stream); });
+  core::DeviceMemory& memory = stream->core->session().memory;
+  if (!memory.contains(work.box.to.address, 1) || !memory.contains(work.box.from.address, 1))
+    stream->core->synchronize();
+  return kOk;
+}
+
+/// Checks all before it queues any.
+template <class Describe>
+CUresult copy_batch(std::size_t count, std::size_t* failed, CUstream handle,
+                    const Describe& describe) {
+  give_if_wanted(failed, SIZE_MAX);
+  const StreamRef stream = stream_of(handle);
+  require(count > 0 && stream->kind != Stream::Kind::kLegacy,
+          "a batch needs copies, and a stream other than the legacy one");
+  std::vector<CopyWork> copies;
+  while (copies.size() < count) {
+    give_if_wanted(failed, copies.size());
+    copies.push_back(copy_work(describe(copies.size())));
+  }
+  give_if_wanted(failed, SIZE_MAX);
+  stream->run([&] {
+    for (const CopyWork& copy : copies) run(copy, *stream);
+  });
+  return kOk;
+}
+
+void check_order(CUmemcpySrcAccessOrder order) {
+  require(order >= CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && order <= CU_MEMCPY_SRC_ACCESS_ORDER_ANY,
+          "a bad order of access");
+}
+
+/// The context that has this device memory, if it is on another GPU than the stream's.
+Context* elsewhere(const std::optional<Region>& region, const Stream& stream) {
+  return region && !region->on_host() && &region->context->gpu != &stream.context.gpu
+             ? region->context
+             : nullptr;
+}
+
+/// No broker maps another's memory, so the bytes come through this process.
+void copy_between_gpus(const ipc::Box& box, Context& target, Context& source) {
+  std::vector<std::byte> bytes(box.width * box.height * box.depth);
+  const ipc::Pitched dense{address_of(bytes.data()), box.width, box.height};
+  const auto copy_on = [&](Context& context, const ipc::Pitched& to, const ipc::Pitched& from) {
+    core::Stream own(context.session(), 0, &bytes);
+    core::copy_any(own, {to, from, box.width, box.height, box.depth});
+    own.synchronize();
+  };
+  copy_on(source, dense, box.from);
+  copy_on(target, box.to, dense);
+}
+
+}  // namespace
+
+CopyWork copy_work(const CUDA_MEMCPY3D& given) {
+  ipc::Box box{.width = given.WidthInBytes, .height = given.Height, .depth = given.Depth};
+  bool within_host = true;
+  box.to = locate({given.dstMemoryType, given.dstHost, given.dstDevice, given.dstXInBytes,
+                   given.dstY, given.dstZ, given.dstPitch, given.dstHeight},
+                  box, within_host);
+  box.from = locate({given.srcMemoryType, given.srcHost, given.srcDevice, given.srcXInBytes,
+                     given.srcY, given.srcZ, given.srcPitch, given.srcHeight},
+                    box, within_host);
+  return {given, box, within_host};
+}
+
+bool is_direct(const CopyWork& work, core::Session& session) {
+  return !core::is_pageable(session, work.box.to.address) &&
+         !core::is_pageable(session, work.box.from.address);
+}
+
+void run(const CopyWork& work, Stream& stream) {
+  if (!is_direct(work, stream.core->session())) {
+    const std::optional<Region> from = regions().find(work.box.from.address);
+    Context* const source = elsewhere(from, stream);
+    Context* const target = elsewhere(regions().find(work.box.to.address), stream);
+    // Unlike pageable memory, these must be read in the stream's order.
+    if (target != nullptr || source != nullptr || (from && from->on_host()))
+      stream.core->synchronize();
+    if (target != nullptr || source != nullptr) {
+      return copy_between_gpus(work.box, target != nullptr ? *target : stream.context,
+                               source != nullptr ? *source : stream.context);
+    }
+  }
+  core::copy_any(*stream.core, work.box);
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, std::size_t size) {
+  return copy_now(linear(kAny, to, kAny, from, size));
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void* from, std::size_t size) {
+  return copy_now(linear(kDevice, to, kHost, address_of(from), size));
+}
+
+CUresult cuMemcpyDtoH_v2(void* to, CUdeviceptr from, std::size_t size) {
+  return copy_now(linear(kHost, address_of(to), kDevice, from, size));
+}
+
+CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, std::size_t size) {
+  return copy_now(linear(kDevice, to, kDevice, from, size));
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t size, CUstream stream) {
+  return copy_async(linear(kAny, to, kAny, from, size), stream);
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, std::size_t size, CUstream stream) {
+  return copy_async(linear(kDevice, to, kHost, address_of(from), size), stream);
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, std::size_t size, CUstream stream) {
+  return copy_async(linear(kHost, address_of(to), kDevice, from, size), stream);
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, std::size_t size, CUstream stream) {
+  return copy_async(linear(kDevice, to, kDevice, from, size), stream);
+}
+
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext target, CUdeviceptr from, CUcontext source,
+                      std::size_t size) {
+  // It comes after the work of both contexts, and before their later work.
+  for (CUcontext context : {target, source}) current(context).legacy_stream()->synchronize();
+  cuda::cuMemcpyDtoD_v2(to, from, size);
+  return cuda::cuStreamSynchronize(nullptr);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext /*target*/, CUdeviceptr from,
+                           CUcontext /*source*/, std::size_t size, CUstream stream) {
+  return cuda::cuMemcpyDtoDAsync_v2(to, from, size, stream);
+}
+
+CUresult cuMemcpy2D_v2(const CUDA_MEMCPY2D* copy) { return copy_now(widen(copy)); }
+CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D* copy) { return copy_now(widen(copy)); }
+CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  return copy_async(widen(copy), stream);
+}
+CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D* copy) { return copy_now(at(copy)); }
+CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D* copy, CUstream stream) {
+  return copy_async(at(copy), stream);
+}
+CUresult cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER* copy) { return copy_now(widen(copy)); }
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* copy, CUstream stream) {
+  return copy_async(widen(copy), stream);
+}
+
+CUresult cuMemcpyBatchAsync(CUdeviceptr* targets, CUdeviceptr* sources, std::size_t* sizes,
+                            std::size_t count, CUmemcpyAttributes* attributes, std::size_t* firsts,
+                            std::size_t attribute_count, std::size_t* failed, CUstream stream) {
+  require(attribute_count > 0 && attribute_count <= count && at(firsts) == 0,
+          "the attributes do not cover the batch");
+  bool in_order = false;
+  bool at_once = false;
+  for (const CUmemcpyAttributes& each : list(attributes, attribute_count)) {
+    check_order(each.srcAccessOrder);
+    in_order |= each.srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    at_once |= each.srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+  }
+  const auto pageable = [](Address address) { return !regions().find(address); };
+  if (in_order && std::ranges::any_of(list(sources, count), pageable))
+    stream_of(stream)->synchronize();
+  copy_batch(count, failed, stream, [&](std::size_t i) {
+    return linear(kAny, list(targets, count)[i], kAny, list(sources, count)[i],
+                  list(sizes, count)[i]);
+  });
+  return at_once ? cuda::cuStreamSynchronize(stream) : kOk;
+}
+
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* targets, CUdeviceptr* sources, std::size_t* sizes,
+                               std::size_t count, CUmemcpyAttributes* attributes,
+                               std::size_t* firsts, std::size_t attribute_count, CUstream stream) {
+  return cuda::cuMemcpyBatchAsync(targets, sources, sizes, count, attributes, firsts,
+                                  attribute_count, nullptr, stream);
+}
+
+CUresult cuMemcpy3DBatchAsync(std::size_t count, CUDA_MEMCPY3D_BATCH_OP* copies,
+                              std::size_t* failed, unsigned long long flags, CUstream stream) {
+  require(flags == 0, "bad flags");
+  bool at_once = false;
+  copy_batch(count, failed, stream, [&](std::size_t i) {
+    const CUDA_MEMCPY3D_BATCH_OP& copy = list(copies, count)[i];
+    check_order(copy.srcAccessOrder);
+    if (copy.src.type == CU_MEMCPY_OPERAND_TYPE_ARRAY ||
+        copy.dst.type == CU_MEMCPY_OPERAND_TYPE_ARRAY)
+      refuse("a copy of a CUDA array");
+    const auto& from = copy.src.op.ptr;
+    const auto& to = copy.dst.op.ptr;
+    const auto [width, height, depth] = copy.extent;
+    require(width != 0 && height != 0 && depth != 0, "a copy of the batch is empty");
+    at_once |= copy.srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+    if (copy.srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && !regions().find(from.ptr))
+      stream_of(stream)->synchronize();
+    const auto either = [](std::size_t given, std::size_t dense) {
+      return given != 0 ? given : dense;
+    };
+    return CUDA_MEMCPY3D{.srcMemoryType = kAny,
+                         .srcDevice = from.ptr,
+                         .srcPitch = either(from.rowLength, width),
+                         .srcHeight = either(from.layerHeight, height),
+                         .dstMemoryType = kAny,
+                         .dstDevice = to.ptr,
+                         .dstPitch = either(to.rowLength, width),
+                         .dstHeight = either(to.layerHeight, height),
+                         .WidthInBytes = width,
+                         .Height = height,
+                         .Depth = depth};
+  });
+  return at_once ? cuda::cuStreamSynchronize(stream) : kOk;
+}
+
+CUresult cuMemcpy3DBatchAsync_v2(std::size_t count, CUDA_MEMCPY3D_BATCH_OP* copies,
+                                 unsigned long long flags, CUstream stream) {
+  return cuda::cuMemcpy3DBatchAsync(count, copies, nullptr, flags, stream);
+}
+
+CUresult cuMemcpyWithAttributesAsync(CUdeviceptr to, CUdeviceptr from, std::size_t size,
+                                     CUmemcpyAttributes* attributes, CUstream stream) {
+  std::size_t first = 0;
+  return cuda::cuMemcpyBatchAsync_v2(&to, &from, &size, 1, attributes, &first, 1, stream);
+}
+
+CUresult cuMemcpy3DWithAttributesAsync(CUDA_MEMCPY3D_BATCH_OP* copy, unsigned long long flags,
+                                       CUstream stream) {
+  return cuda::cuMemcpy3DBatchAsync_v2(1, copy, flags, stream);
+}
+
+}  // namespace ctxbroker::cuda

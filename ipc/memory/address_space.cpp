@@ -1,0 +1,58 @@
+#include "ipc/memory/address_space.hpp"
+
+#include <sys/mman.h>
+
+#include <array>
+
+#include "ipc/base/failure.hpp"
+#include "ipc/base/token.hpp"
+
+namespace ctxbroker::ipc {
+namespace {
+
+// The first lies between the packed band and position-independent programs. ThreadSanitizer allows
+// only the second.
+constexpr std::array kScatterBands = {AddressBand{kPackedBand.end, 0x5500'0000'0000},
+                                      AddressBand{0x10'0000'0000, 0x80'0000'0000}};
+
+}  // namespace
+
+bool is_page_range(std::uint64_t address, std::uint64_t size) {
+  return address != 0 && address < 1ULL << 47 && size != 0 && size <= kMaxRangeBytes &&
+         (address | size) % kPageBytes == 0;
+}
+
+std::optional<AddressReservation> AddressReservation::at(std::uint64_t address,
+                                                         std::uint64_t size) {
+  // A hint, because ThreadSanitizer and old kernels do not know MAP_FIXED_NOREPLACE.
+  void* const got = mmap(reinterpret_cast<void*>(address), size, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (got == MAP_FAILED) return std::nullopt;
+  AddressReservation reservation(reinterpret_cast<std::uint64_t>(got), size);
+  if (reservation.address() != address) return std::nullopt;
+  return reservation;
+}
+
+std::optional<AddressReservation> AddressReservation::scattered(std::uint64_t size,
+                                                                std::uint64_t alignment) {
+  for (const AddressBand& band : kScatterBands) {
+    if (size >= band.size()) continue;
+    for (int attempt = 0; attempt < 16; ++attempt) {
+      const std::uint64_t address = band.begin + random_token()[0] % (band.size() - size);
+      if (auto reservation = at(address / alignment * alignment, size)) return reservation;
+    }
+  }
+  return std::nullopt;
+}
+
+AddressReservation AddressReservation::anywhere(std::uint64_t size, std::uint64_t alignment) {
+  if (auto reservation = scattered(size, alignment)) return std::move(*reservation);
+  throw Failure(Code::kOutOfMemory, "cannot reserve ", size >> 20,
+                " MiB of addresses; check `ulimit -v`");
+}
+
+AddressReservation::~AddressReservation() {
+  if (size_ != 0) munmap(reinterpret_cast<void*>(address_), size_);
+}
+
+}  // namespace ctxbroker::ipc

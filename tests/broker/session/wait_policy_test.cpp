@@ -1,0 +1,41 @@
+#include "broker/session/wait_policy.hpp"
+
+#include <gtest/gtest.h>
+
+#include "tests/broker/manual_time.hpp"
+
+namespace ctxbroker::broker {
+namespace {
+
+using namespace std::chrono_literals;
+
+class WaitPolicies : public testing::Test {
+ protected:
+  test::ManualTime time;
+  std::atomic<int> busy_sessions = 0;
+  std::unique_ptr<ipc::Control> control = std::make_unique<ipc::Control>();
+  WaitPolicy policy{busy_sessions, *control, time};
+};
+
+TEST_F(WaitPolicies, ArePressedForHalfASecondAfterABacklog) {
+  EXPECT_FALSE(policy.pressed());
+  policy.note_backlog();
+  time.advance(499ms);
+  EXPECT_TRUE(policy.pressed());
+  time.advance(1ms);
+  EXPECT_FALSE(policy.pressed());
+}
+
+TEST_F(WaitPolicies, CountASessionAsBusyForTwoMillisecondsAfterItsLastNews) {
+  const auto wait_after = [&](ipc::Clock::duration waited) {
+    policy.wait([] { return true; }, waited, Scheduler::Urgency::kNever, ipc::kForever);
+  };
+  policy.note_command();
+  wait_after(1999us);
+  EXPECT_EQ(busy_sessions, 1);
+  wait_after(2ms);
+  EXPECT_EQ(busy_sessions, 0);
+}
+
+}  // namespace
+}  // namespace ctxbroker::broker

@@ -1,0 +1,142 @@
+// Launches that a busy broker gathers and replays give the results that they would one by one.
+#include <atomic>
+#include <random>
+
+#include "test_kernels.hpp"
+#include "tests/clientlib/api/harness.hpp"
+
+namespace ctxbroker::test {
+namespace {
+
+class Replay : public EveryDriver {
+ protected:
+  void SetUp() override {
+    EveryDriver::SetUp();
+    use_own_sockets();
+    setenv("CTXBROKER_REPLAY", "always", 1);
+  }
+  void TearDown() override { unsetenv("CTXBROKER_REPLAY"); }
+};
+CTXBROKER_ON_EVERY_DRIVER(Replay);
+
+struct Step {
+  enum class Kind { kLaunch, kLaunchWithRound, kCopy, kWait } kind;
+  std::size_t from, to, count;
+  std::uint32_t add;
+};
+
+TEST_P(Replay, KeepsTheOrderAndTheParametersOfRandomLoops) {
+  constexpr std::size_t kBuffers = 4;
+  constexpr std::size_t kCount = 600;
+  const Client client(options());
+  std::mt19937 random(7);
+  for (int loop = 0; loop < 12; ++loop) {
+    std::vector<Step> steps(1 + random() % 150);
+    for (Step& step : steps) {
+      const auto dice = random() % 60;
+      using enum Step::Kind;
+      step = {dice == 0   ? kWait
+              : dice == 1 ? kCopy
+              : dice < 8  ? kLaunchWithRound
+                          : kLaunch,
+              random() % kBuffers, random() % kBuffers, 200 * (1 + random() % 3),
+              static_cast<std::uint32_t>(random())};
+    }
+    std::vector<Tensor> tensors;
+    std::vector<Words> model(kBuffers, Words(kCount, 1));
+    for (std::size_t i = 0; i < kBuffers; ++i) tensors.push_back(client.filled(kCount, 1));
+
+    for (std::uint32_t round = 0; round < 30; ++round) {
+      for (const Step& step : steps) {
+        if (step.kind == Step::Kind::kWait) {
+          client.stream.synchronize();
+        } else if (step.kind == Step::Kind::kCopy && step.from != step.to) {
+          client.stream.copy(tensors[step.to], tensors[step.from]);
+        } else {
+          const std::uint32_t add = step.add + (step.kind == Step::Kind::kLaunch ? 0 : round);
+          client.triple_and_add(client.stream, tensors[step.to].slice(0, step.count), add);
+        }
+      }
+    }
+    for (std::uint32_t round = 0; round < 30; ++round) {
+      for (const Step& step : steps) {
+        if (step.kind == Step::Kind::kCopy && step.from != step.to) {
+          model[step.to] = model[step.from];
+        } else if (step.kind != Step::Kind::kWait) {
+          const std::uint32_t add = step.add + (step.kind == Step::Kind::kLaunch ? 0 : round);
+          for (std::size_t i = 0; i < step.count; ++i)
+            model[step.to][i] = model[step.to][i] * 3 + add;
+        }
+      }
+    }
+    for (std::size_t i = 0; i < kBuffers; ++i) {
+      ASSERT_EQ(client.stream.download<std::uint32_t>(tensors[i]), model[i]) << "loop " << loop;
+    }
+  }
+  const BrokerStatus broker = status_of(client.session);
+  EXPECT_GT(broker.replayed_launches, broker.launches / 10);
+}
+
+TEST_P(Replay, NeverRunsTheCodeOfAnUnloadedModule) {
+  const Session session(options());
+  for (int load = 0; load < 5; ++load) {
+    const Client client(options());
+    const Kernel count_up = client.module.kernel("count_up");
+    for (int i = 0; i < 500; ++i) client.stream.launch(count_up, {});
+    EXPECT_TRUE(holds(client.stream, client.module.global("counter"), 600));
+    const Module again(client.session, test_kernels());
+    for (int i = 0; i < 500; ++i) client.stream.launch(again.kernel("count_up"), {});
+    EXPECT_TRUE(holds(client.stream, again.global("counter"), 600));
+    for (int i = 0; i < 5; ++i) client.stream.launch(again.kernel("count_up"), {});
+  }
+  EXPECT_TRUE(sessions_become(session, 1));
+  EXPECT_EQ(status_of(session).restarts, 0U);
+}
+
+TEST_P(Replay, ComesBeforeEventsCollectivesAndFrees) {
+  const Client client(options());
+  std::vector<Rank> ranks = make_ranks(client.session, 2);
+  const Tensor other = client.filled(100, 0);
+  Event ready(client.session);
+  for (int round = 0; round < 50; ++round) {
+    const Tensor value = filled(client.session, client.stream, 100, 0);
+    for (int i = 0; i < 4; ++i) client.triple_and_add(client.stream, value, 1);
+    client.stream.record(ready);
+    ranks[0].stream.wait(ready);
+    for (int i = 0; i < 4; ++i) client.triple_and_add(ranks[0].stream, value, 0);
+    ranks[0]->reduce(value, Tensor(), ReduceOp::kMax, 1, ranks[0].stream);
+    ranks[1].stream.fill(other, 0U);
+    ranks[1]->reduce(other, other, ReduceOp::kMax, 1, ranks[1].stream);
+    ASSERT_TRUE(holds(ranks[1].stream, other, 40 * 81));
+    const Buffer doomed(client.session, 4 * kMiB);
+    for (int i = 0; i < 4; ++i) client.triple_and_add(client.stream, {doomed.data(), 400}, 0);
+  }
+  client.session.synchronize();
+}
+
+TEST_P(Replay, WaitsForNoOtherStream) {
+  const Client client(options());
+  const Tensor value = client.filled(1, 0);
+  Stream blocked(client.session);
+  Roadblock roadblock(client, blocked, Roadblock::Kind::kKernel);
+  std::uint32_t expected = 0;
+  for (int i = 0; i < 600; ++i) {
+    client.triple_and_add(client.stream, value, 1);
+    expected = expected * 3 + 1;
+  }
+  EXPECT_TRUE(holds(client.stream, value, expected));
+  roadblock.lift();
+  EXPECT_GT(status_of(client.session).replayed_launches, 0U);
+}
+
+TEST_P(Replay, SendsOnALaunchThatNoCommandFollows) {
+  const Client client(options());
+  const PinnedBuffer flags(client.session, 3 * sizeof(std::uint32_t));
+  const auto words = flags.span<std::uint32_t>();
+  std::ranges::copy(Words{1, 0, 0}, words.begin());
+  client.stream.launch(client.gate_kernel, {}, flags);
+  EXPECT_TRUE(eventually([&] { return std::atomic_ref(words[1]).load() == 1; }));
+}
+
+}  // namespace
+}  // namespace ctxbroker::test

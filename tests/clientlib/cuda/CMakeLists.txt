@@ -1,0 +1,38 @@
+add_library(driver_test_kernels STATIC)
+target_include_directories(driver_test_kernels PUBLIC ${PROJECT_SOURCE_DIR}/clientlib/include)
+target_link_libraries(driver_test_kernels PUBLIC ctxbroker_cuda_headers)
+ctxbroker_embed_kernels(driver_test_kernels driver_kernels.cu HOST)
+
+# It links no driver, so "libcuda.so.1" on its command line means NVIDIA's.
+add_executable(driver_trace trace/edges.cpp trace/main.cpp trace/sequence.cpp trace/symbols.cpp
+                            trace/trace.cpp trace/world.cpp)
+target_link_libraries(driver_trace PRIVATE driver_test_kernels ${CMAKE_DL_LIBS})
+set_source_files_properties(trace/edges.cpp trace/sequence.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
+ctxbroker_test(driver_api_test
+  SOURCES client.cpp ${tests} ${PROJECT_SOURCE_DIR}/clientlib/cuda/graph/schedule.cpp
+  LIBRARIES test_support ctxbroker::cuda driver_test_kernels Threads::Threads)
+add_dependencies(driver_api_test driver_trace)
+target_link_options(driver_api_test PRIVATE -Wl,--export-dynamic-symbol=cublasCreate_v2)
+
+# nvcc compiles this one, as it has <<<>>>. Its object is not instrumented, hence no sanitizers.
+find_library(cudart cudart PATHS ${CTXBROKER_CUDA_ROOT} PATH_SUFFIXES lib64 lib NO_DEFAULT_PATH NO_CACHE)
+find_library(cublas cublas PATHS ${CTXBROKER_CUDA_ROOT} PATH_SUFFIXES lib64 lib NO_DEFAULT_PATH NO_CACHE)
+if(cudart AND cublas AND EXISTS ${CTXBROKER_CUDA_ROOT}/include/cublas_v2.h AND NOT CTXBROKER_SANITIZE)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/mixed_program.o)
+  list(GET CTXBROKER_CUDA_ARCHITECTURES 0 architecture)
+  string(REGEX MATCH "^[0-9]+" architecture ${architecture})
+  add_custom_command(
+    OUTPUT ${object}
+    COMMAND ${CTXBROKER_NVCC} -std=c++20 -c -arch=sm_${architecture} -Xcompiler=-fPIC
+            -I${PROJECT_SOURCE_DIR}/clientlib/include -MD -MF ${object}.d -o ${object}
+            ${CMAKE_CURRENT_SOURCE_DIR}/mixed_program.cu
+    DEPENDS mixed_program.cu
+    DEPFILE ${object}.d
+    VERBATIM)
+  add_executable(mixed_program ${object})
+  set_target_properties(mixed_program PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(mixed_program PRIVATE ctxbroker::client ${cudart} ${cublas})
+  add_dependencies(driver_api_test mixed_program)
+endif()

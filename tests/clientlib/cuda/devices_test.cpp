@@ -1,0 +1,99 @@
+// Virtual devices as the driver drop-in shows them, over the host driver's GPUs.
+#include "tests/clientlib/cuda/client.hpp"
+
+namespace ctxbroker::test {
+namespace {
+
+using VirtualDevices = EveryDriver;
+INSTANTIATE_TEST_SUITE_P(On, VirtualDevices, testing::Values(Backend::kHost),
+                         [](const auto&) { return "host"; });
+
+void with_devices(const char* gpus, const char* devices, const char* brokers,
+                  const std::function<void()>& body) {
+  in_processes(1, [&](int) {
+    setenv("CTXBROKER_HOST_GPUS", gpus, 1);
+    setenv("CTXBROKER_DEVICES", devices, 1);
+    setenv("CTXBROKER_BROKERS", brokers, 1);
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    body();
+  });
+}
+
+void enter(CUdevice device) { OK(cuCtxSetCurrent(get(cuDevicePrimaryCtxRetain, device))); }
+
+int gpu_of(CUdevice device) {
+  return get(cuDeviceGetAttribute, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device) - 1;
+}
+
+TEST_P(VirtualDevices, GoRoundTheGpusWhileTheDriversCountStaysTrue) {
+  with_devices("2", "5", "1", [] {
+    OK(cuInit(0));
+    EXPECT_EQ(get(cuDeviceGetCount), 2);
+    for (CUdevice device = 0; device < 5; ++device) EXPECT_EQ(gpu_of(device), device % 2);
+    CUdevice device = 0;
+    EXPECT_EQ(cuDeviceGet(&device, 5), CUDA_ERROR_INVALID_DEVICE);
+    EXPECT_EQ(get(cuDeviceCanAccessPeer, 0, 2), 1);
+    EXPECT_EQ(get(cuDeviceCanAccessPeer, 0, 3), 0);
+  });
+  EXPECT_THAT(brokers(), testing::IsEmpty());
+}
+
+TEST_P(VirtualDevices, AreWhatCudaVisibleDevicesCounts) {
+  with_devices("3", "4", "1", [] {
+    setenv("CTXBROKER_GPUS", "2,1", 1);
+    setenv("CUDA_VISIBLE_DEVICES", "3", 1);
+    OK(cuInit(0));
+    EXPECT_EQ(get(cuDeviceGetCount), 1);
+    EXPECT_EQ(gpu_of(0), 1);
+  });
+  with_devices("3", "4", "1", [] {
+    setenv("CUDA_VISIBLE_DEVICES", "4", 1);
+    EXPECT_EQ(cuInit(0), CUDA_ERROR_NO_DEVICE);
+  });
+}
+
+TEST_P(VirtualDevices, RefuseACountPastTheLimit) {
+  for (const char* count : {"0", "257", "x"}) {
+    with_devices("1", count, "1", [] { EXPECT_EQ(cuInit(0), CUDA_ERROR_NO_DEVICE); });
+  }
+}
+
+TEST_P(VirtualDevices, OfOneGpuShareMemoryAndCodeButNotTheDefaultStream) {
+  with_devices("1", "3", "1", [] {
+    const Client client;
+    const CUdeviceptr words = filled(1);
+    enter(1);
+    Gate gate(client, nullptr);
+    enter(2);
+    client.triple_and_add(words, 2, nullptr);
+    OK(cuCtxSynchronize());
+    EXPECT_THAT(read(words, nullptr), Each(5U));
+    enter(1);
+    EXPECT_EQ(cuStreamQuery(nullptr), CUDA_ERROR_NOT_READY);
+    gate.open();
+  });
+  EXPECT_EQ(brokers().size(), 1U);
+}
+
+TEST_P(VirtualDevices, OnTwoBrokersWaitForEachOthersEventsAndCopy) {
+  with_devices("1", "2", "2", [] {
+    const Client client;
+    const CUdeviceptr source = filled(1);
+    CUevent done = get(cuEventCreate, CU_EVENT_DISABLE_TIMING);
+    Gate gate(client, client.stream);
+    client.triple_and_add(source, 2, client.stream);
+    OK(cuEventRecord(done, client.stream));
+
+    enter(1);
+    const CUdeviceptr target = filled(0);
+    OK(cuStreamWaitEvent(nullptr, done, 0));
+    EXPECT_EQ(cuStreamQuery(nullptr), CUDA_ERROR_NOT_READY);
+    gate.open();
+    OK(cuMemcpyDtoDAsync(target, source, kBytes, nullptr));
+    EXPECT_THAT(read(target, nullptr), Each(5U));
+  });
+  EXPECT_EQ(brokers().size(), 2U);
+}
+
+}  // namespace
+}  // namespace ctxbroker::test
