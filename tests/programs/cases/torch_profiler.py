@@ -6,15 +6,26 @@ from torch.profiler import ProfilerActivity, profile
 from cases.torch_support import begin, descend, small_classifier
 
 
-def profiled():
-    begin()
-    model, x, y = small_classifier()
+def train_under_profiler(model, x, y):
     with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:
         losses = [descend(model, x, y).item() for _ in range(5)]
+    return losses, profiler.events()
+
+
+def profiled():
+    """The profiler records the operators, and changes no result."""
+    begin()
+    model, x, y = small_classifier()
+    losses, events = train_under_profiler(model, x, y)
     yield "losses", losses
-    events = profiler.events()
     assert any(event.name == "aten::addmm" for event in events), "no operator was recorded"
-    on_device = [event.name for event in events if event.device_type == DeviceType.CUDA]
-    kernels = sum(not name.startswith(("Memcpy", "Memset")) for name in on_device)
-    yield {"note": f"{kernels} kernel events"}
     yield "afterwards", [descend(model, x, y), *model.parameters()]
+
+
+def profiled_kernels():
+    begin()
+    _, events = train_under_profiler(*small_classifier())
+    on_device = [event.name for event in events if event.device_type == DeviceType.CUDA]
+    kernels = [name for name in on_device if not name.startswith(("Memcpy", "Memset"))]
+    assert kernels, "the profiler saw no kernel"
+    yield "kernels", len(kernels)

@@ -46,7 +46,7 @@ def listing(outcomes, cases):
 
 
 def compare(name, native, brokered, report):
-    """Returns the counts as text, and the problems. Cases refused by name are no problem."""
+    """Returns the counts as text, and the problems."""
     kinds, calls, problems = collections.defaultdict(list), collections.Counter(), []
     for case, outcome in native.items():
         kinds[classify(outcome, brokered.setdefault(case, NOT_RUN))].append(case)
@@ -54,8 +54,7 @@ def compare(name, native, brokered, report):
     for kind in "differing", "failed", "crashed", "not run", "refused":
         if cases := kinds[kind]:
             report.log(f"{name}, brokered: {kind}", listing(brokered, cases))
-            if kind != "refused":
-                problems.append(f"{kind}: {' '.join(cases[:EXAMPLES_SHOWN])}")
+            problems.append(f"{kind}: {' '.join(cases[:EXAMPLES_SHOWN])}")
     counts = [f"{len(kinds['passed'])} passed brokered"]
     counts += [f"{len(kinds[kind])} {kind}" for kind in ("differing", "failed", "crashed")]
     counts.append(f"{len(kinds['refused'])} refused by name")
