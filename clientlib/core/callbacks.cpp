@@ -5,15 +5,15 @@
 
 namespace ctxbroker::core {
 
-void Callbacks::add_after(std::optional<Point> point, Stream& stream, Callback callback) {
+void Callbacks::add(Stream& stream, Callback callback) {
   stream.make_room();
   Channel& channel = session_->channel;
   const Channel::Lock ring = channel.lock();
   const std::lock_guard lock(mutex_);
   if (!running_) std::thread([self = shared_from_this()] { self->run(); }).detach();
   running_ = true;
-  const Pending& added = pending_.emplace_back(
-      Pending{point.value_or(stream.end()), session_->new_id(), std::move(callback)});
+  const Pending& added =
+      pending_.emplace_back(Pending{stream.end(), session_->new_id(), std::move(callback)});
   channel.push(ring, ipc::Watch{added.after.position, added.after.slot});
   stream.push(ring, ipc::GateWait{added.gate});
   channel.wake_waiters();

@@ -4,7 +4,6 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "clientlib/core/stream.hpp"
 
@@ -20,14 +19,7 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
   explicit Callbacks(SessionRef session) : session_(std::move(session)) {}
 
   /// Runs `callback` after the stream's earlier work. Its later work waits until that has returned.
-  void add(Stream& stream, Callback callback) {
-    add_after(std::nullopt, stream, std::move(callback));
-  }
-  /// Makes the stream's later work wait for a point of any stream, where no event was recorded.
-  /// That is slow, as the wait passes through this process.
-  void make_wait(Stream& stream, Point point) {
-    add_after(point, stream, [](Code) {});
-  }
+  void add(Stream& stream, Callback callback);
 
  private:
   struct Pending {
@@ -36,8 +28,6 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
     Callback callback;
   };
 
-  /// With no `point`, after the stream's own end.
-  void add_after(std::optional<Point> point, Stream& stream, Callback callback);
   void run();
   /// Returns false if none came due for a while.
   bool run_next();

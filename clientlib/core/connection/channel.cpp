@@ -45,6 +45,12 @@ Failure Channel::failure() const {
                  ") has died; open a new session");
 }
 
+void Channel::end(const Failure& cause) {
+  control_.fail(
+      Failure(cause.code(), "queued work failed, which ends this session: ", cause.what()));
+  socket_.hang_up();
+}
+
 void Channel::note_hang_up() {
   Code none = Code::kOk;
   if (socket_.hung_up()) control_.failure.compare_exchange_strong(none, Code::kBrokerGone);

@@ -82,6 +82,9 @@ class Channel {
     return head;
   }
 
+  /// Ends the session, because work failed after its call had returned.
+  void end(const Failure& cause);
+
   /// Sends a descriptor for the next call. Hold lock_calls().
   void send(const ipc::Fd& fd);
 

@@ -22,6 +22,14 @@ void open_gate_after(const std::function<void()>& wait, const core::SessionRef& 
 
 }  // namespace
 
+void park_until(Stream& stream, const core::SessionRef& awaited, std::function<void()> wait) {
+  const core::SessionRef& session = stream.context.session();
+  const ipc::Id gate = session->new_id();
+  stream.core->submit(ipc::GateWait{gate});
+  // On a thread of its own: the awaited work may itself be waiting for a host function.
+  std::thread(open_gate_after, std::move(wait), awaited, session, gate).detach();
+}
+
 Event::Event(Context& owner, unsigned event_flags, const std::optional<ipc::Token>& shared)
     : context(owner),
       flags(event_flags),
@@ -39,12 +47,7 @@ void Event::make_stream_wait(Stream& stream) const {
   if (&stream.context.gpu == &context.gpu) {
     core.make_stream_wait(*stream.core);
   } else if (!core.done()) {
-    const core::SessionRef& session = stream.context.session();
-    const ipc::Id gate = session->new_id();
-    std::function<void()> wait = core.waiter();
-    stream.core->submit(ipc::GateWait{gate});
-    // On a thread of its own: the awaited work may itself be waiting for a host function.
-    std::thread(open_gate_after, std::move(wait), context.session(), session, gate).detach();
+    park_until(stream, context.session(), core.waiter());
   }
 }
 

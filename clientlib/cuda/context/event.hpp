@@ -7,6 +7,10 @@
 
 namespace ctxbroker::cuda {
 
+/// Makes the stream's later work wait until `wait`, which waits for work of the session `awaited`,
+/// has returned. For waits that no event in the stream's broker can express; it is slow.
+void park_until(Stream& stream, const core::SessionRef& awaited, std::function<void()> wait);
+
 class Event {
  public:
   /// With a `token`, it is shared between processes.

@@ -11,13 +11,14 @@ BrokerGraph::BrokerGraph(core::SessionRef session, std::span<const FlatNode> nod
     : session_(std::move(session)) {
   std::vector<std::byte> description;
   describe(nodes, chosen, 0, description);
+  // All the conditions, also those that no node here reads: a kernel that sets a missing one
+  // faults.
   std::vector<ipc::Condition> starts;
-  for (const Condition& condition : conditions.first(highest_condition_))
-    starts.push_back(condition.start);
+  for (const Condition& condition : conditions) starts.push_back(condition.start);
   const std::array<Bytes, 2> blob{std::as_bytes(std::span(starts)), description};
   const auto calling = session_->channel.lock_calls();
   session_->channel.write_blob(blob);
-  session_->channel.call(ipc::GraphBuild{id_, highest_condition_});
+  session_->channel.call(ipc::GraphBuild{id_, static_cast<std::uint32_t>(starts.size())});
 }
 
 BrokerGraph::~BrokerGraph() {
@@ -43,7 +44,6 @@ void BrokerGraph::describe(std::span<const FlatNode> nodes, std::span<const std:
     if (node.bodies.empty()) continue;
 
     const ipc::Conditional& choice = std::get<ConditionalWork>(node.source->work).choice;
-    highest_condition_ = std::max(highest_condition_, choice.condition);
     std::uint32_t next_body = std::exchange(bodies_, bodies_ + choice.bodies);
     for (const std::vector<FlatNode>& inner : node.bodies) {
       std::vector<std::uint32_t> all(inner.size());
@@ -69,6 +69,23 @@ BrokerGraph::Updates BrokerGraph::take_updates() {
     ipc::append(updates.back(), works_[index]);
   }
   return updates;
+}
+
+void BrokerGraph::check_memory() const {
+  const auto check = [&](Address address, std::uint64_t size) {
+    if (size > 0) session_->check_memory(address, size, "the memory of a graph's copy or fill");
+  };
+  for (Bytes work : works_) {
+    const ipc::NodeWork::Kind kind = ipc::take<ipc::NodeWork>(work).kind;
+    if (kind == ipc::NodeWork::Kind::kCopy) {
+      const auto box = ipc::take<ipc::Box>(work);
+      for (const ipc::Pitched& end : {box.to, box.from})
+        check(end.address, ipc::extent_bytes(box, end));
+    } else if (kind == ipc::NodeWork::Kind::kFill) {
+      const auto fill = ipc::take<ipc::Fill>(work);
+      check(fill.to, ipc::extent_bytes(fill));
+    }
+  }
 }
 
 void BrokerGraph::launch(core::Stream& stream, const Updates& updates) const {

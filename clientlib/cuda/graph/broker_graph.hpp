@@ -27,6 +27,8 @@ class BrokerGraph {
   void set(std::uint32_t index, std::vector<std::byte> work);
   /// What set() has noted since the last call. Each result must be passed to launch(), in turn.
   [[nodiscard]] Updates take_updates();
+  /// Throws if a copy or a fill names memory that has been freed. The broker would end the session.
+  void check_memory() const;
   void launch(core::Stream& stream, const Updates& updates) const;
 
  private:
@@ -36,7 +38,6 @@ class BrokerGraph {
   core::SessionRef session_;
   ipc::Id id_ = session_->new_id();
   std::uint32_t bodies_ = 0;
-  std::uint32_t highest_condition_ = 0;
   std::vector<const Node*> sources_;
   std::vector<std::vector<std::byte>> works_;  // By index.
   std::set<std::uint32_t> changed_;

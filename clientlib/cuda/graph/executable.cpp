@@ -33,6 +33,13 @@ bool have_same_structure(const Work& first, const Work& second) {
                             });
 }
 
+void collect_user_objects(const Graph& graph, std::vector<std::shared_ptr<UserObject>>& objects) {
+  for (const auto& [object, count] : graph.user_objects) objects.push_back(object);
+  for (const auto& node : graph.nodes()) {
+    for (const GraphRef& inner : graphs_in(node->work)) collect_user_objects(*inner, objects);
+  }
+}
+
 void check_outermost(const Graph& graph) {
   require(!graph.is_body, "a conditional node's body cannot be instantiated",
           CUDA_ERROR_NOT_SUPPORTED);
@@ -65,6 +72,7 @@ Node& Executable::twin_of(CUgraphNode original) {
 
 void Executable::set(Node& twin, const Work& work, bool enabled) {
   const std::span<const GraphRef> inner = graphs_in(work);
+  if (!inner.empty()) user_objects_.reset();
   if (!inner.empty() && have_same_structure(twin.work, work)) {
     for (std::size_t i = 0; i < inner.size(); ++i) take_work(*graphs_in(twin.work)[i], *inner[i]);
     return;
@@ -80,6 +88,7 @@ void Executable::take_work(Graph& snapshot, const Graph& source) {
     set(twin, source.nodes()[i]->work, twin.enabled);
   }
   snapshot.user_objects = source.user_objects;
+  user_objects_.reset();
 }
 
 CUgraphExecUpdateResultInfo Executable::update(const Graph& source) {
@@ -112,7 +121,8 @@ void Executable::launch(Stream& stream) {
     prepare(stream.context);
     const std::shared_ptr<Plan> plan = plan_;
     const Plan::Launch launch = plan->next_launch();
-    const auto user_objects = graph_->user_objects;
+    if (!user_objects_) collect_user_objects(*graph_, user_objects_.emplace());
+    const auto user_objects = *user_objects_;
     lock.unlock();
     try {
       order_.before_launch(stream);

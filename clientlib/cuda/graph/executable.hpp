@@ -36,6 +36,8 @@ class Executable {
   GraphRef graph_;
   std::unordered_map<std::uint64_t, std::weak_ptr<Node>> twins_;  // By the id of the original.
   std::shared_ptr<Plan> plan_;
+  // Those of the snapshot and of all the graphs within it, if they have been collected.
+  std::optional<std::vector<std::shared_ptr<UserObject>>> user_objects_;
 
   std::mutex launch_mutex_;  // Taken before graph_mutex().
   LaunchOrder order_;

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "clientlib/core/event.hpp"
-#include "clientlib/cuda/context/stream.hpp"
+#include "clientlib/cuda/context/event.hpp"
 
 namespace ctxbroker::cuda {
 
@@ -21,7 +21,8 @@ class LaunchOrder {
       end_event_->make_stream_wait(*stream.core);
     } else if (end_.slot != stream.core->end().slot &&
                !stream.core->session().progress.known_reached(end_)) {
-      stream.context.gpu.callbacks().make_wait(*stream.core, end_);
+      const core::SessionRef& session = stream.context.session();
+      park_until(stream, session, [session, end = end_] { session->progress.wait(end); });
       end_event_ = std::make_unique<core::Event>(stream.context.session(), false);
     }
   }

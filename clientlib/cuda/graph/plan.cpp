@@ -7,7 +7,8 @@
 namespace ctxbroker::cuda {
 namespace {
 
-/// Whether the node is a kernel with this number as a parameter, or has such a kernel in a body.
+/// Whether the node is a kernel with this number as a parameter or as a member of one, or has such
+/// a kernel in a body.
 bool names_condition(const FlatNode& node, CUgraphConditionalHandle condition) {
   for (const std::vector<FlatNode>& body : node.bodies) {
     for (const FlatNode& inner : body) {
@@ -16,12 +17,14 @@ bool names_condition(const FlatNode& node, CUgraphConditionalHandle condition) {
   }
   const auto* kernel =
       node.source != nullptr ? std::get_if<KernelWork>(&node.source->work) : nullptr;
-  return kernel != nullptr &&
-         std::ranges::any_of(kernel->function->code().parameters(), [&](ipc::Parameter parameter) {
-           return std::ranges::equal(
-               Bytes(kernel->parameters).subspan(parameter.offset, parameter.size),
-               ipc::bytes_of(condition));
-         });
+  if (kernel == nullptr) return false;
+  for (const ipc::Parameter parameter : kernel->function->code().parameters()) {
+    Bytes rest = Bytes(kernel->parameters).subspan(parameter.offset, parameter.size);
+    while (rest.size() >= sizeof condition) {
+      if (ipc::take<CUgraphConditionalHandle>(rest) == condition) return true;
+    }
+  }
+  return false;
 }
 
 bool runs_kernels(const FlatNode& node) {
@@ -29,37 +32,61 @@ bool runs_kernels(const FlatNode& node) {
          (node.source != nullptr && std::holds_alternative<KernelWork>(node.source->work));
 }
 
-/// A kernel can set only the conditions of its own graph in the broker, and faults otherwise. So
-/// where kernels of other steps come before a conditional node, the setter must plainly be none of
-/// those.
-void check_setters(std::span<const FlatNode> nodes, const Step& step, std::uint32_t conditional) {
+/// Each step has a copy of each condition, so a kernel cannot set the condition of a node in
+/// another step. Refuses the graph unless the setter is plainly no such kernel.
+void check_setters(std::span<const FlatNode> nodes, const Step& step, std::uint32_t conditional,
+                   std::span<const Condition> conditions) {
   const std::uint32_t condition =
       std::get<ConditionalWork>(nodes[conditional].source->work).choice.condition;
+  // A later kernel can set the condition for the next launch, unless each launch resets it.
+  const bool lasts = conditions[condition - 1].start.reset_at_launch == 0;
   bool kernels_outside = false;
   bool named_outside = false;
   bool named_inside = false;
-  std::vector<bool> is_ancestor(conditional + 1);
+  bool named_later = false;
+  std::vector<bool> is_ancestor(nodes.size());
   is_ancestor[conditional] = true;
-  for (std::uint32_t index = conditional + 1; index-- > 0;) {
-    if (!is_ancestor[index]) continue;
-    for (const std::uint32_t earlier : nodes[index].after) is_ancestor[earlier] = true;
+  for (auto index = static_cast<std::uint32_t>(nodes.size()); index-- > 0;) {
     const bool inside = std::ranges::binary_search(step.nodes, index);
-    kernels_outside |= !inside && runs_kernels(nodes[index]);
-    (inside ? named_inside : named_outside) |= names_condition(nodes[index], condition);
+    if (is_ancestor[index]) {
+      for (const std::uint32_t earlier : nodes[index].after) is_ancestor[earlier] = true;
+      kernels_outside |= !inside && runs_kernels(nodes[index]);
+      (inside ? named_inside : named_outside) |= names_condition(nodes[index], condition);
+    } else if (lasts && !inside) {
+      // A setter that always runs before the node replaces whatever a later kernel has set.
+      named_later |= names_condition(nodes[index], condition);
+    }
   }
-  if (named_outside || (kernels_outside && !named_inside)) {
+  if (named_outside || ((kernels_outside || named_later) && !named_inside)) {
     refuse(
-        "a graph with a host function, an event, a collective or a copy of pageable memory between "
-        "a conditional node and a kernel that may set its condition");
+        "a graph in which a host function, an event, a collective or a copy of pageable memory "
+        "comes before or after only one of a conditional node and a kernel that may set its "
+        "condition");
   }
 }
 
-void run_client_work(const Work& work, Stream& stream) {
+/// Has the callback thread do a copy or a fill that the broker cannot, on `helper`, once `stream`
+/// has come this far. So the launch does not wait, and other branches go on.
+template <class PageableWork>
+void run_in_callback(const PageableWork& work, Stream& stream, const StreamRef& helper) {
+  stream.context.gpu.callbacks().add(*stream.core, [work, helper](Code code) {
+    try {
+      if (code != Code::kOk) return;
+      run(work, *helper);
+      helper->core->synchronize();
+    } catch (...) {
+      helper->core->session().channel.end(Failure::current());
+    }
+  });
+}
+
+void run_client_work(const Work& work, Stream& stream, StreamRef& helper) {
+  if (!helper && (std::holds_alternative<CopyWork>(work) || std::holds_alternative<FillWork>(work)))
+    helper = Stream::create(stream.context, Stream::Kind::kNonBlocking, stream.priority);
   if (const auto* copy = std::get_if<CopyWork>(&work)) {
-    stream.core->synchronize();  // A graph reads even pageable memory in its order.
-    run(*copy, stream);
+    run_in_callback(*copy, stream, helper);
   } else if (const auto* fill = std::get_if<FillWork>(&work)) {
-    run(*fill, stream);
+    run_in_callback(*fill, stream, helper);
   } else if (const auto* host = std::get_if<HostWork>(&work)) {
     run(*host, stream);
   } else if (const auto* record = std::get_if<RecordWork>(&work)) {
@@ -96,7 +123,7 @@ Plan::Plan(const Graph& graph, Context& context) : context_(context) {
     }
     for (const std::uint32_t index : step.nodes) {
       if (is_split_with_conditions_ && !flat.nodes[index].bodies.empty())
-        check_setters(flat.nodes, step, index);
+        check_setters(flat.nodes, step, index, *graph.conditions);
     }
     task.graph =
         std::make_unique<BrokerGraph>(context.session(), flat.nodes, step.nodes, *graph.conditions);
@@ -121,6 +148,9 @@ bool Plan::update(const Node& node, const Work& work, bool enabled) {
 }
 
 Plan::Launch Plan::next_launch() {
+  for (const Task& task : tasks_) {
+    if (task.graph) task.graph->check_memory();
+  }
   Launch launch(tasks_.size());
   for (std::size_t step = 0; step < tasks_.size(); ++step) {
     if (tasks_[step].graph) launch[step] = tasks_[step].graph->take_updates();
@@ -140,7 +170,7 @@ void Plan::run(const Launch& launch, Stream& stream) {
     if (const auto* updates = std::get_if<BrokerGraph::Updates>(&launch[number]))
       task.graph->launch(*own.core, *updates);
     if (const auto* work = std::get_if<std::shared_ptr<const Work>>(&launch[number]))
-      run_client_work(**work, own);
+      run_client_work(**work, own, helper_);
     if (task.end) task.end->record(*own.core);
   }
 }

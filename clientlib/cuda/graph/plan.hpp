@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "clientlib/core/event.hpp"
+#include "clientlib/cuda/context/stream.hpp"
 #include "clientlib/cuda/graph/broker_graph.hpp"
 #include "clientlib/cuda/graph/schedule.hpp"
 
@@ -29,6 +30,7 @@ class Plan {
   [[nodiscard]] bool update(const Node& node, const Work& work, bool enabled);
 
   /// The graph as it is now. Each result must be passed to run(), in turn, by one thread at a time.
+  /// Throws, and changes nothing, if the graph names memory that has been freed.
   [[nodiscard]] Launch next_launch();
   void run(const Launch& launch, Stream& stream);
 
@@ -48,6 +50,7 @@ class Plan {
   std::vector<Step> steps_;
   std::vector<Task> tasks_;  // By step.
   std::unordered_map<const Node*, Place> places_;
+  StreamRef helper_;  // For copies and fills of pageable memory.
   bool is_split_with_conditions_ = false;
 };
 

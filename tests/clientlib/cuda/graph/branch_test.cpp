@@ -70,6 +70,41 @@ CLIENT_TEST(Branches, GoOnBesideAHostNodeOrAnEventThatWaits) {
   }
 }
 
+CLIENT_TEST(Branches, WithPageableCopiesDoNotHoldUpTheLaunch) {
+  const CUdeviceptr words = filled(0);
+  Words from(kWords, 1);
+  Words to(kWords, 0);
+  auto up = flat_copy(words, reinterpret_cast<CUdeviceptr>(from.data()), kBytes);
+  auto down = flat_copy(reinterpret_cast<CUdeviceptr>(to.data()), words, kBytes);
+  up.srcMemoryType = down.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  CUgraph graph = new_graph();
+  CUgraphNode uploading = add(cuGraphAddMemcpyNode, graph, {}, &up, client.context);
+  add(cuGraphAddMemcpyNode, graph, {add_triple(client, graph, {uploading}, words, 1)}, &down,
+      client.context);
+  CUgraphExec executable = instantiate(graph);
+  Latch latch;
+  latch.hold(client.stream);
+  OK(cuGraphLaunch(executable, client.stream));
+  std::ranges::fill(from, 2);
+  latch.open();
+  OK(cuStreamSynchronize(client.stream));
+  EXPECT_THAT(to, Each(7U));
+}
+
+CLIENT_TEST(Branches, AGraphThatChangesItsStreamDoesNotWaitForAHostFunction) {
+  const CUdeviceptr words = filled(1);
+  CUgraph graph = new_graph();
+  add_triple(client, graph, {}, words, 1);
+  CUgraphExec executable = instantiate(graph);
+  Latch latch;
+  CUstream held = get(cuStreamCreate, CU_STREAM_NON_BLOCKING);
+  latch.hold(held);
+  OK(cuGraphLaunch(executable, client.stream));
+  EXPECT_THAT(run_and_read(executable, words, client.other_stream), Each(13U));
+  latch.open();
+  OK(cuStreamSynchronize(held));
+}
+
 CLIENT_TEST(Branches, OfRandomGraphsKeepEveryEdge) {
   constexpr std::size_t kKernels = 24;
   const CUDA_HOST_NODE_PARAMS host{[](void*) {}, nullptr};

@@ -156,6 +156,24 @@ CLIENT_TEST(Conditions, AreRefusedWhereAHostNodeCutsThemOffFromTheirKernel) {
   EXPECT_THAT(read(filled(2), client.stream), Each(2U));
 }
 
+CLIENT_TEST(Conditions, ThatAKernelSetsAfterAHostNodeAreRefusedOnlyIfTheValueWouldLast) {
+  const CUDA_HOST_NODE_PARAMS host{[](void*) {}, nullptr};
+  const CUdeviceptr words = filled(1);
+  const auto build = [&](std::optional<unsigned> initial) {
+    CUgraph graph = new_graph();
+    const Handle condition = new_condition(client, graph, initial);
+    const Conditional node(client, graph, {}, condition, CU_GRAPH_COND_TYPE_IF);
+    add_triple(client, node.bodies[0], {}, words, 1);
+    add_setter(client, "choose", graph, {add(cuGraphAddHostNode, graph, {node.node}, &host)},
+               condition, filled(0));
+    return graph;
+  };
+  EXPECT_EQ(try_to_instantiate(build(std::nullopt)), CUDA_ERROR_NOT_SUPPORTED);
+  CUgraphExec executable = instantiate(build(1));
+  EXPECT_THAT(run_and_read(executable, words, client.stream), Each(4U));
+  EXPECT_THAT(run_and_read(executable, words, client.stream), Each(13U));
+}
+
 CLIENT_TEST(Conditions, MisuseGivesTheDriversCodes) {
   CUgraph graph = new_graph();
   Handle condition = 0;

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include <set>
+#include <thread>
 
 #include "tests/clientlib/cuda/graph/support.hpp"
 
@@ -287,6 +288,44 @@ CLIENT_TEST(Graphs, AUserObjectLivesUntilItsLastGraphHasRun) {
   EXPECT_TRUE(eventually([&] { return destroyed == 1; }));
 }
 
+CLIENT_TEST(Graphs, AChildsUserObjectLivesUntilTheLaunchHasRun) {
+  std::atomic<int> destroyed = 0;
+  const CUdeviceptr words = filled(1);
+  CUuserObject object =
+      get(cuUserObjectCreate, &destroyed, count_call, 1U, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  CUgraph child = new_graph();
+  add_triple(client, child, {}, words, 1);
+  OK(cuGraphRetainUserObject(child, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+  CUgraph graph = new_graph();
+  add(cuGraphAddChildGraphNode, graph, {}, child);
+  CUgraphExec executable = instantiate(graph);
+  for (CUgraph each : {child, graph}) OK(cuGraphDestroy(each));
+
+  Latch latch;
+  latch.hold(client.stream);
+  OK(cuGraphLaunch(executable, client.stream));
+  OK(cuGraphExecDestroy(executable));
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // It would end on another thread.
+  EXPECT_EQ(destroyed, 0);
+  latch.open();
+  EXPECT_THAT(read(words, client.stream), Each(4U));
+  EXPECT_TRUE(eventually([&] { return destroyed == 1; }));
+}
+
+CLIENT_TEST(Graphs, ThatNameFreedMemoryFailTheirLaunchAndTheSessionGoesOn) {
+  const CUdeviceptr words = filled(1);
+  const CUdeviceptr other = filled(1);
+  CUgraph graph = new_graph();
+  const auto fill = fill_of(words, 5);
+  CUgraphNode node = add(cuGraphAddMemsetNode, graph, {}, &fill, client.context);
+  CUgraphExec executable = instantiate(graph);
+  OK(cuMemFree(words));
+  EXPECT_EQ(cuGraphLaunch(executable, client.stream), CUDA_ERROR_INVALID_VALUE);
+  const auto mended = fill_of(other, 5);
+  OK(cuGraphExecMemsetNodeSetParams(executable, node, &mended, client.context));
+  EXPECT_THAT(run_and_read(executable, other, client.stream), Each(5U));
+}
+
 CLIENT_TEST(Graphs, ACaptureReusesWhatItsStreamHasFreed) {
   OK(cuStreamBeginCapture(client.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
   std::set<CUdeviceptr> addresses;
@@ -304,21 +343,6 @@ CLIENT_TEST(Graphs, AResetEndsACapture) {
   OK(cuDevicePrimaryCtxReset(0));
   OK(cuCtxSetCurrent(get(cuDevicePrimaryCtxRetain, 0)));
   EXPECT_THAT(read(filled(3), nullptr), Each(3U));
-}
-
-TEST_P(Graphs, OneThatFillsFreedMemoryEndsOnlyItsOwnSession) {
-  const Session bystander(options());
-  in_client([](Client& client) {
-    const CUdeviceptr block = get(cuMemAlloc, std::size_t{4} << 20);
-    OK(cuStreamBeginCapture(client.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    OK(cuMemsetD8Async(block, 1, 4 << 20, client.stream));
-    CUgraphExec graph =
-        get(cuGraphInstantiateWithFlags, get_of(cuStreamEndCapture, client.stream), 0);
-    OK(cuMemFree(block));
-    OK(cuGraphLaunch(graph, client.stream));
-    EXPECT_EQ(cuStreamSynchronize(client.stream), CUDA_ERROR_INVALID_VALUE);
-  });
-  EXPECT_NO_THROW(bystander.synchronize());
 }
 
 }  // namespace
