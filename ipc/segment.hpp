@@ -7,7 +7,7 @@
 #include "ipc/base/fd.hpp"
 
 namespace boost::interprocess {
-class mapped_region;
+class mapped_region;  // NOLINT(readability-identifier-naming)
 }  // namespace boost::interprocess
 
 namespace ctxbroker::ipc {

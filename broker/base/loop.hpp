@@ -9,7 +9,7 @@
 
 #include "broker/base/time_source.hpp"
 
-struct uv_loop_s;
+struct uv_loop_s;  // NOLINT(readability-identifier-naming)
 
 namespace ctxbroker::broker {
 

@@ -105,6 +105,8 @@ void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
     }
     if (ring_.publish_consumed()) control_writer_->control().client_bell.ring();
     wait_policy_.note_command();
+    if (static_cast<ipc::Opcode>(record->opcode) == ipc::Opcode::kWatch)
+      wait_policy_.note_client_waits();
     dispatcher.execute(*record);
     if (++in_a_row % kBacklog == 0) wait_policy_.note_backlog();
     if (++served % kCommandsPerLook != 0) continue;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <utility>
 
 #include "broker/base/time_source.hpp"
 #include "broker/streams/scheduler.hpp"
@@ -22,7 +23,17 @@ class WaitPolicy {
   static void make_thread_prompt();
 
   /// Call when a command has come.
-  void note_command() { set_busy(true); }
+  void note_command() {
+    set_busy(true);
+    ++commands_since_wait_;
+  }
+  /// Call when the client begins to wait for a stream. A client that waits after every few commands
+  /// cannot get ahead of the thread, and holding its launches would only make each wait longer.
+  void note_client_waits() {
+    constexpr unsigned kFewCommands = 16, kEnoughWaits = 8;
+    early_waits_ = std::exchange(commands_since_wait_, 0) <= kFewCommands ? early_waits_ + 1 : 0;
+    if (early_waits_ >= kEnoughWaits) behind_until_ = {};
+  }
   /// Call when the commands come faster than the thread can serve them.
   void note_backlog() { behind_until_ = time_.now() + std::chrono::milliseconds(500); }
   /// Whether the thread's time is scarce: the thread has had a backlog lately, or cores are short.
@@ -75,6 +86,8 @@ class WaitPolicy {
   ipc::Control& control_;
   const TimeSource& time_;
   ipc::Clock::time_point behind_until_;
+  unsigned commands_since_wait_ = 0;
+  unsigned early_waits_ = 0;  // In a row.
   int cores_ = 1;
   bool busy_ = false;
   bool spare_cores_ = false;

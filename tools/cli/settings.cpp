@@ -79,8 +79,12 @@ std::optional<std::string> preloads(const fs::path& drop_ins, bool virtual_devic
     std::erase_if(entries, [&](const fs::path& entry) { return entry.filename() == name; });
     // The loader would answer later requests for a preloaded bare name without the audit library.
     const std::string_view bare = name == kNccl && uses_audit_library(drop_ins) ? kNcclStubs : name;
-    // Last, because a preloaded sanitizer insists on being first.
-    entries.push_back(search ? fs::path(bare) : drop_ins / name);
+    // As late as can be, because a preloaded sanitizer insists on being first. But the first
+    // library that has a call wins, so before any CUDA runtime.
+    const auto runtime = std::ranges::find_if(entries, [](const fs::path& entry) {
+      return entry.filename().string().starts_with("libcudart");
+    });
+    entries.insert(runtime, search ? fs::path(bare) : drop_ins / name);
     added = true;
   }
   return added ? std::optional(join(entries)) : std::nullopt;

@@ -26,6 +26,20 @@ TEST_F(WaitPolicies, ArePressedForHalfASecondAfterABacklog) {
   EXPECT_FALSE(policy.pressed());
 }
 
+TEST_F(WaitPolicies, AreNotPressedByAClientThatWaitsAfterEveryFewCommands) {
+  const auto loop = [&](int commands) {
+    for (int round = 0; round < 20; ++round) {
+      for (int i = 0; i < commands; ++i) policy.note_command();
+      policy.note_client_waits();
+    }
+  };
+  policy.note_backlog();
+  loop(100);
+  EXPECT_TRUE(policy.pressed());
+  loop(6);
+  EXPECT_FALSE(policy.pressed());
+}
+
 TEST_F(WaitPolicies, CountASessionAsBusyForTwoMillisecondsAfterItsLastNews) {
   const auto wait_after = [&](ipc::Clock::duration waited) {
     policy.wait([] { return true; }, waited, Scheduler::Urgency::kNever, ipc::kForever);

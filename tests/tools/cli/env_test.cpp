@@ -55,6 +55,15 @@ TEST_F(Env, PreloadsItsNcclInPlaceOfAnother) {
             "libm.so.6:" + drop_ins() + "/libnccl.so.2");
 }
 
+TEST_F(Env, PreloadsItsVirtualDevicesAheadOfACudaRuntime) {
+  add_drop_in("libctxbroker-devices.so.0");
+  const std::string runtime = folder() / "libcudart.so.13";
+  std::filesystem::copy_file(built("test-bin/libstand_in.so"), runtime);
+  EXPECT_THAT(settings({"LD_PRELOAD=libm.so.6:" + runtime, "CTXBROKER_DEVICES=2"})["LD_PRELOAD"],
+              testing::AllOf(testing::StartsWith("libm.so.6:"),
+                             testing::EndsWith("/libctxbroker-devices.so.0:" + runtime)));
+}
+
 TEST_F(Env, IsSafeToEvaluateTwiceForAnyPath) {
   move_to("it's \"a\" $(echo b) `echo c` \\ *\n\xff");
   const Outcome outcome = run(

@@ -55,6 +55,26 @@ CLIENT_TEST(GraphUpdates, ReachNodesInChildGraphsAtAnyDepth) {
   EXPECT_THAT(run_and_read(executable, words, client.stream), Each(12U));
 }
 
+CLIENT_TEST(GraphUpdates, FailForAChildGraphOfAnotherTopology) {
+  const CUdeviceptr words = filled(1);
+  CUgraph one = new_graph();
+  add_triple(client, one, {}, words, 1);
+  CUgraph two = new_graph();
+  add_triple(client, two, {add_triple(client, two, {}, words, 2)}, words, 2);
+  CUgraph first = new_graph();
+  CUgraphNode child = add(cuGraphAddChildGraphNode, first, {}, one);
+  CUgraph second = new_graph();
+  add(cuGraphAddChildGraphNode, second, {}, two);
+  CUgraphExec executable = instantiate(first);
+
+  CUgraphExecUpdateResultInfo info{};
+  EXPECT_EQ(cuGraphExecUpdate(executable, second, &info), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+  EXPECT_EQ(info.result, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED);
+  EXPECT_EQ(cuGraphExecChildGraphNodeSetParams(executable, child, two),
+            CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+  EXPECT_THAT(run_and_read(executable, words, client.stream), Each(4U));
+}
+
 CLIENT_TEST(GraphUpdates, LeaveLaunchesThatStillWaitAsTheyWere) {
   const CUdeviceptr words = filled(0);
   CUgraph graph = new_graph();
