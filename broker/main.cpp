@@ -2,7 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "broker/supervisor/daemon.hpp"
+#include "broker/supervisor/supervisor_main.hpp"
 #include "broker/worker/worker.hpp"
 #include "ipc/base/failure.hpp"
 

@@ -31,7 +31,7 @@ class LogFile {
   LogFile(const LogFile&) = delete;
   ~LogFile();
 
-  /// Goes on in the file that has the name now, which it creates if need be.
+  /// Opens the log file again by its name, and creates the file if need be.
   void open() const;
   void rotate_if_full() const;
 

@@ -5,12 +5,12 @@ namespace {
 
 struct Header {
   std::uint64_t number, value;
-  LinkMessage::Kind kind;
+  SupervisorMessage::Kind kind;
 };
 
 }  // namespace
 
-bool send_now(const ipc::Socket& socket, const LinkMessage& message) {
+bool send_now(const ipc::Socket& socket, const SupervisorMessage& message) {
   const Header header{message.number, message.value, message.kind};
   std::vector<std::byte> bytes;
   ipc::append(bytes, ipc::bytes_of(header));
@@ -20,7 +20,7 @@ bool send_now(const ipc::Socket& socket, const LinkMessage& message) {
 }
 
 SupervisorLink::SupervisorLink(Loop& loop, ipc::Socket socket,
-                               std::function<void(LinkMessage)> on_message,
+                               std::function<void(SupervisorMessage)> on_message,
                                Loop::Callback on_hang_up)
     : loop_(loop),
       socket_(std::move(socket)),
@@ -28,7 +28,7 @@ SupervisorLink::SupervisorLink(Loop& loop, ipc::Socket socket,
       on_hang_up_(std::move(on_hang_up)),
       reading_(loop.on_readable(socket_.fd(), [this] { receive(); })) {}
 
-void SupervisorLink::send(LinkMessage message) {
+void SupervisorLink::send(SupervisorMessage message) {
   if (!reading_) return;
   unsent_.push_back(std::move(message));
   if (unsent_.size() == 1) flush();

@@ -13,7 +13,7 @@ namespace ctxbroker::broker {
 /// The worker finds its end of the socket under this descriptor.
 inline constexpr int kSupervisorLinkFd = 3;
 
-struct LinkMessage {
+struct SupervisorMessage {
   enum class Kind : std::uint32_t {
     // To the worker.
     kAdmit,  ///< `fd` is the socket of session `number`, with its Hello unread. kEnded follows.
@@ -39,10 +39,10 @@ struct LinkMessage {
 class SupervisorLink {
  public:
   /// `on_hang_up` comes once, after the last message. Neither callback may destroy the link.
-  SupervisorLink(Loop& loop, ipc::Socket socket, std::function<void(LinkMessage)> on_message,
+  SupervisorLink(Loop& loop, ipc::Socket socket, std::function<void(SupervisorMessage)> on_message,
                  Loop::Callback on_hang_up);
 
-  void send(LinkMessage message);
+  void send(SupervisorMessage message);
   /// Delivers the messages that have come.
   void receive();
 
@@ -51,14 +51,14 @@ class SupervisorLink {
 
   Loop& loop_;
   ipc::Socket socket_;
-  std::function<void(LinkMessage)> on_message_;
+  std::function<void(SupervisorMessage)> on_message_;
   Loop::Callback on_hang_up_;
-  std::deque<LinkMessage> unsent_;
+  std::deque<SupervisorMessage> unsent_;
   Loop::Handle reading_;
   Loop::Handle retrying_;
 };
 
 /// For a worker that has no loop. Returns false if the socket is full or closed.
-bool send_now(const ipc::Socket& socket, const LinkMessage& message);
+bool send_now(const ipc::Socket& socket, const SupervisorMessage& message);
 
 }  // namespace ctxbroker::broker

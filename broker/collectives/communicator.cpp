@@ -44,7 +44,7 @@ Communicator::Posted Communicator::post(std::uint32_t rank, const ipc::Operation
 }
 
 void Communicator::arrive(const OperationKey& key, std::size_t index, IssuedStream& issued_stream) {
-  EventRef arrival = issued_stream.checkpoint();
+  DriverEventRef arrival = issued_stream.checkpoint();
   std::unique_lock lock(mutex_);
   const auto found = matcher_.pending().find(key);
   if (found == matcher_.pending().end() || found->second.failure) return;
@@ -62,7 +62,7 @@ void Communicator::arrive(const OperationKey& key, std::size_t index, IssuedStre
   OperationState& state = node.mapped();
   lock.unlock();
   try {
-    const EventRef end = state.issue(issued_stream);
+    const DriverEventRef end = state.issue(issued_stream);
     for (const Participant& participant : state.participants) participant.done->issue(end);
   } catch (const Failure& failure) {
     if (ipc::is_device_fault(failure.code())) throw;
@@ -164,9 +164,9 @@ void Communicator::note_broker_lost(const FailureRef& cause) {
   failures_.note_broker_lost(cause);
 }
 
-void Communicator::fail_orphans(ipc::Clock::duration grace) {
+void Communicator::fail_operations_of_dead_ranks(ipc::Clock::duration grace) {
   const std::lock_guard lock(mutex_);
-  failures_.fail_orphans(grace);
+  failures_.fail_operations_of_dead_ranks(grace);
 }
 
 }  // namespace ctxbroker::broker

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "broker/collectives/failure_tracker.hpp"
-#include "broker/streams/scheduler.hpp"
+#include "broker/streams/stream_sequencer.hpp"
 
 namespace ctxbroker::broker {
 
@@ -19,8 +19,8 @@ namespace ctxbroker::broker {
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   struct Posted {
-    Scheduler::Action arrive;  ///< Destroying this action unused fails the operation.
-    MarkRef done;              ///< Stalls if the operation fails.
+    StreamSequencer::Action arrive;  ///< Destroying this action unused fails the operation.
+    MarkRef done;  ///< Issued with the event at the operation's end. Stalls if the operation fails.
   };
 
   struct Status {
@@ -58,7 +58,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   /// Fails the operations whose ranks have all been dead for `grace`. Such ranks wait for each
   /// other.
-  void fail_orphans(ipc::Clock::duration grace);
+  void fail_operations_of_dead_ranks(ipc::Clock::duration grace);
 
   // News from the other brokers.
 

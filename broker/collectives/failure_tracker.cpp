@@ -73,7 +73,7 @@ void FailureTracker::note_broker_lost(const FailureRef& cause) {
   fail_hopeless();
 }
 
-void FailureTracker::fail_orphans(ipc::Clock::duration grace) {
+void FailureTracker::fail_operations_of_dead_ranks(ipc::Clock::duration grace) {
   const ipc::Clock::time_point long_ago = time_.now() - grace;
   const auto long_dead = [&](const RankState& rank) {
     return rank.departure == Departure::kDeath && rank.departed_at <= long_ago;

@@ -38,7 +38,7 @@ class FailureTracker {
   void depart(std::uint32_t rank, Departure departure);
   void note_remote_departure(std::uint32_t rank, Departure departure, PostedCounts posted);
   void note_broker_lost(const FailureRef& cause);
-  void fail_orphans(ipc::Clock::duration grace);
+  void fail_operations_of_dead_ranks(ipc::Clock::duration grace);
 
  private:
   struct RankState {

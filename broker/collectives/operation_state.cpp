@@ -68,7 +68,7 @@ std::string OperationState::describe_wait(const OperationKey& key, std::uint32_t
                    participants.size() - arrived == 1 ? " has" : " have", " not arrived");
 }
 
-EventRef OperationState::issue(IssuedStream& issued_stream) const {
+DriverEventRef OperationState::issue(IssuedStream& issued_stream) const {
   // After one collective, all ranks often arrive at the next with the same event.
   std::set<const DriverEvent*> awaited{nullptr};
   for (const Participant& participant : participants) {

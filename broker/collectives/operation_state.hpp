@@ -33,8 +33,8 @@ struct OperationKey {
 struct Participant {
   std::uint32_t rank;
   ipc::Operation operation;
-  MarkRef done;      ///< Null until the rank has posted the operation.
-  EventRef arrival;  ///< Follows the rank's earlier work. Null if there is none.
+  MarkRef done;            ///< Null until the rank has posted the operation.
+  DriverEventRef arrival;  ///< Follows the rank's earlier work. Null if there is none.
   bool arrived = false;
 };
 
@@ -54,7 +54,7 @@ struct OperationState {
 
   /// Issues the operation on `issued_stream`, after every participant's earlier work, and returns
   /// the event at the operation's end. All participants must have arrived.
-  [[nodiscard]] EventRef issue(IssuedStream& issued_stream) const;
+  [[nodiscard]] DriverEventRef issue(IssuedStream& issued_stream) const;
 };
 
 }  // namespace ctxbroker::broker

@@ -9,7 +9,7 @@
 
 namespace ctxbroker::broker {
 
-/// Unpinning memory and unloading code wait for all running work, and stall other clients
+/// Unpinning memory and unloading code wait for all running work, and block other clients
 /// meanwhile. This class ends such leases on a thread of its own: when the GPU is idle, or else in
 /// one batch every few seconds. Thread-safe.
 class DeferredRelease {

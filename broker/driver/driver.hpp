@@ -30,7 +30,7 @@ class DriverEvent {
   /// Both must have finished, and have been recorded with timing.
   [[nodiscard]] virtual float milliseconds_since(const DriverEvent& start) const = 0;
 };
-using EventRef = std::shared_ptr<const DriverEvent>;
+using DriverEventRef = std::shared_ptr<const DriverEvent>;
 
 /// A kernel, valid while its module is loaded. Used by one thread.
 class DriverFunction {
@@ -129,14 +129,14 @@ class DriverStream {
   virtual void copy(const ipc::Box& box) = 0;
   virtual void fill(const ipc::Fill& fill) = 0;
 
-  [[nodiscard]] virtual EventRef record(bool timing) = 0;
+  [[nodiscard]] virtual DriverEventRef record(bool timing) = 0;
   virtual void wait(const DriverEvent& event) = 0;
   [[nodiscard]] virtual bool idle() const = 0;
 
   /// `data` may be reused on return.
   virtual void write(Address to, Bytes data) = 0;
   virtual void run(const kernels::Collective& collective) = 0;
-  virtual void replay(DriverGraph& graph) = 0;
+  virtual void launch_graph(DriverGraph& graph) = 0;
 
   /// Whether the stream is holding launches for replay. Any other work, or a record, issues them.
   [[nodiscard]] virtual bool holds_launches() const { return false; }
@@ -200,7 +200,8 @@ class Driver {
       std::span<const ipc::JitOption> options) = 0;
 
   /// May wait for all running work.
-  [[nodiscard]] virtual std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) = 0;
+  [[nodiscard]] virtual std::uint64_t raise_context_limit(std::uint32_t limit,
+                                                          std::uint64_t at_least) = 0;
   [[nodiscard]] virtual ipc::TensorMap encode(const ipc::TensorMapEncode& description) = 0;
 };
 

@@ -24,11 +24,12 @@ struct Pages {
   }
 };
 
-/// What one allocation gave. Its memory is not reused while anything holds the block.
+/// One allocation of device memory. The memory is not reused while anything holds the block.
 struct Block {
   Address address;  ///< For the session that allocated it.
   std::uint64_t size;
-  /// Other sessions map these. If null, the driver chose `address`, and it serves them all.
+  /// Other sessions map these. If null, the driver chose `address`, which is valid in every
+  /// session.
   std::shared_ptr<const Pages> pages;
   std::uint64_t offset = 0;  ///< Within the pages.
   std::optional<ipc::CudaHandle> cuda_handle;

@@ -17,7 +17,7 @@ class ClientActivity {
  public:
   enum class QueueWait { kNone, kForRoom, kForTensor };
 
-  /// As Scheduler::Observer::note_streams().
+  /// As StreamSequencer::Observer::note_streams().
   void note_streams(bool running, bool parked) {
     running_.store(running, std::memory_order_relaxed);
     parked_.store(parked, std::memory_order_relaxed);

@@ -13,7 +13,7 @@ namespace ctxbroker::broker {
 
 /// Who a session's client is, and all else that threads other than the session's may know of that
 /// session. The session's thread writes; any thread may call the const methods.
-class ClientInfo : public Scheduler::Observer {
+class ClientInfo : public StreamSequencer::Observer {
  public:
   /// Throws as ClientTerms does.
   ClientInfo(WorkerState& worker, std::uint64_t number, pid_t pid, const ipc::Hello& hello,

@@ -10,8 +10,8 @@ std::shared_ptr<Account> open_account(WorkerState& worker, const ipc::JobTerms& 
   for (const ipc::MemoryLimit& limit : job.limits) {
     if (limit.key.empty()) continue;
     const std::uint64_t bytes = limit.on(worker.driver.device().memory_bytes);
-    auto account = worker.limits.find_or_add({limit.key.get(), bytes},
-                                             [&] { return std::make_shared<Account>(bytes); });
+    auto account = worker.memory_limits.find_or_add(
+        {limit.key.get(), bytes}, [&] { return std::make_shared<Account>(bytes); });
     if (std::ranges::count(parents, account) == 0) parents.push_back(std::move(account));
   }
   parents.push_back(worker.account);

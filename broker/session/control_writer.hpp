@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "broker/base/client_notifier.hpp"
-#include "broker/streams/scheduler.hpp"
+#include "broker/streams/stream_sequencer.hpp"
 #include "ipc/control.hpp"
 #include "ipc/segment.hpp"
 
@@ -12,7 +12,7 @@ namespace ctxbroker::broker {
 /// Writes the broker's side of a session's ipc::Control: replies, progress, and the reason for the
 /// session's end. Any thread can also use it to wake the session's thread or the client, even after
 /// the session has ended.
-class ControlWriter : public Waker, public Scheduler::Observer, public ClientNotifier {
+class ControlWriter : public Waker, public StreamSequencer::Observer, public ClientNotifier {
  public:
   explicit ControlWriter(const ipc::Fd& memory) : segment_(memory, sizeof(ipc::Control)) {}
 

@@ -35,7 +35,7 @@ void Dispatcher::execute(Bytes bytes) {
                  context_limits_, usage_notes_, modules_, queues_, collectives_);
   };
   if constexpr (ipc::Call<Command>) {
-    context_.scheduler
+    context_.sequencer
         .flush_launches_older_than();  // The call may wait for running kernels, and they for these.
     context_.client.activity.note_call(true);
     try {

@@ -26,7 +26,7 @@ class Dispatcher {
 
   /// The client is gone: lets go of what other sessions may be waiting for.
   void depart();
-  void fail_orphans() { collectives_.fail_orphans(); }
+  void fail_operations_of_dead_ranks() { collectives_.fail_operations_of_dead_ranks(); }
 
  private:
   template <class Command>
@@ -36,13 +36,13 @@ class Dispatcher {
   StreamService streams_{context_};
   MemoryService memory_{context_};
   VirtualMemoryService virtual_memory_{context_, memory_};
-  BlobService blobs_;
+  LargePayloadService blobs_;
   ContextLimitService context_limits_{context_};
   UsageNoteService usage_notes_{context_};
   ModuleService modules_{context_, memory_, blobs_};
-  WorkService work_{context_, memory_, modules_};
+  LaunchAndCopyService work_{context_, memory_, modules_};
   GraphService graphs_{context_, memory_, modules_, blobs_};
-  QueueService queues_{context_, memory_, streams_};
+  TensorQueueService queues_{context_, memory_, streams_};
   CollectiveService collectives_{context_, memory_};
 };
 

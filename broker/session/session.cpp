@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using ipc::Clock;
-using Urgency = Scheduler::Urgency;
+using Urgency = StreamSequencer::Urgency;
 
 /// How long a stream may keep launches back for replay.
 constexpr Clock::duration kLongestHold = 1ms;
@@ -51,16 +51,16 @@ void Session::run() {
   worker_.driver.bind_thread();
   wait_policy_.count_cores();
   {
-    Scheduler scheduler([this](int priority) { return create_stream(priority); }, client_,
-                        control_writer_);
-    Dispatcher dispatcher({worker_, scheduler, control_writer_, socket_, client_});
+    StreamSequencer sequencer([this](int priority) { return create_stream(priority); }, client_,
+                              control_writer_);
+    Dispatcher dispatcher({worker_, sequencer, control_writer_, socket_, client_});
     FailureRef failure;
     try {
-      serve(dispatcher, scheduler);
+      serve(dispatcher, sequencer);
     } catch (...) {
       failure = note_failure();
     }
-    wind_down(dispatcher, scheduler, failure);
+    wind_down(dispatcher, sequencer, failure);
     worker_.driver.flush_output();
   }
   on_end_(nullptr);
@@ -90,17 +90,17 @@ FailureRef Session::note_failure() {
                                          " failed: ", failure->what());
 }
 
-void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
+void Session::serve(Dispatcher& dispatcher, StreamSequencer& sequencer) {
   for (unsigned served = 0, in_a_row = 0;;) {
     const State state = state_.load();  // Before the ring, so that a last command is not missed.
     if (state == State::kStopped) return;
     const std::optional<ipc::Record> record = ring_.pop();
     // After the ring, so that the command sees every wake-up that came before it.
-    if (control_writer_->take_wake()) scheduler.resume();
+    if (control_writer_->take_wake()) sequencer.resume();
     if (!record) {
       if (state == State::kClosed) return;
       in_a_row = 0;
-      idle(scheduler);
+      idle(sequencer);
       continue;
     }
     if (ring_.publish_consumed()) control_writer_->control().client_bell.ring();
@@ -110,37 +110,37 @@ void Session::serve(Dispatcher& dispatcher, Scheduler& scheduler) {
     dispatcher.execute(*record);
     if (++in_a_row % kBacklog == 0) wait_policy_.note_backlog();
     if (++served % kCommandsPerLook != 0) continue;
-    if (scheduler.holds_launches())
-      scheduler.flush_launches_older_than(worker_.time.now() - kLongestHold);
-    if (served % kCommandsPerPoll == 0 || scheduler.urgency() == Urgency::kNow) scheduler.poll();
+    if (sequencer.holds_launches())
+      sequencer.flush_launches_older_than(worker_.time.now() - kLongestHold);
+    if (served % kCommandsPerPoll == 0 || sequencer.urgency() == Urgency::kNow) sequencer.poll();
   }
 }
 
-void Session::idle(Scheduler& scheduler) {
+void Session::idle(StreamSequencer& sequencer) {
   const auto ready = [&] {
     return !ring_.empty() || control_writer_->woken() || state_ != State::kOpen;
   };
   bool unsurveyed = true;
   for (Clock::time_point start = worker_.time.now(); !ready();) {
-    const bool moved = scheduler.poll();
+    const bool moved = sequencer.poll();
     const Clock::time_point now = worker_.time.now();
     if (moved) start = now;
-    scheduler.flush_launches_older_than(now - kLongestHold);
+    sequencer.flush_launches_older_than(now - kLongestHold);
     if (now - surveyed_ >= kSurveyInterval) {
       surveyed_ = now;
-      scheduler.survey();
+      sequencer.survey();
       worker_.driver.flush_output();
-      unsurveyed = scheduler.running();
+      unsurveyed = sequencer.running();
       wait_policy_.count_cores();
     }
-    const Clock::duration longest = scheduler.holds_launches() ? kLongestHold / 2
+    const Clock::duration longest = sequencer.holds_launches() ? kLongestHold / 2
                                     : unsurveyed               ? kSurveyInterval
                                                                : ipc::kForever;
-    wait_policy_.wait(ready, now - start, scheduler.urgency(), longest);
+    wait_policy_.wait(ready, now - start, sequencer.urgency(), longest);
   }
 }
 
-void Session::wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef failure) {
+void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, FailureRef failure) {
   wait_policy_.set_busy(false);
   client_.activity.note_call(false);
   dispatcher.depart();
@@ -151,15 +151,15 @@ void Session::wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef
       if (!abandoned) {
         const Lease all_work = std::make_shared<int>();
         unfinished = all_work;
-        scheduler.abandon(failure);
-        scheduler.retire(all_work);
+        sequencer.abandon(failure);
+        sequencer.retire(all_work);
         abandoned = true;
       }
-      if (control_writer_->take_wake()) scheduler.resume();
-      scheduler.flush_launches_older_than();
-      scheduler.poll();
+      if (control_writer_->take_wake()) sequencer.resume();
+      sequencer.flush_launches_older_than();
+      sequencer.poll();
       if (unfinished.expired()) return;
-      dispatcher.fail_orphans();
+      dispatcher.fail_operations_of_dead_ranks();
     } catch (...) {
       failure = note_failure();
       abandoned = false;

@@ -34,9 +34,9 @@ class Session {
   enum class State { kOpen, kClosed, kStopped };
 
   void run();
-  void serve(Dispatcher& dispatcher, Scheduler& scheduler);
-  void idle(Scheduler& scheduler);
-  void wind_down(Dispatcher& dispatcher, Scheduler& scheduler, FailureRef failure);
+  void serve(Dispatcher& dispatcher, StreamSequencer& sequencer);
+  void idle(StreamSequencer& sequencer);
+  void wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, FailureRef failure);
   /// Handles the current exception. Never returns after a device fault.
   FailureRef note_failure();
   void change_state(State state);

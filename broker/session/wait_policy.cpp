@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using ipc::Clock;
-using Urgency = Scheduler::Urgency;
+using Urgency = StreamSequencer::Urgency;
 
 /// A session counts as busy for this long after its last news.
 constexpr Clock::duration kBusy = 2ms;

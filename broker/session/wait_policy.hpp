@@ -4,13 +4,14 @@
 #include <utility>
 
 #include "broker/base/time_source.hpp"
-#include "broker/streams/scheduler.hpp"
+#include "broker/streams/stream_sequencer.hpp"
 #include "ipc/control.hpp"
 
 namespace ctxbroker::broker {
 
-/// Decides how a session's thread waits: whether it spins, dozes or sleeps. That depends on how
-/// many sessions are busy, as each has a client that needs a core too.
+/// Decides how a session's thread waits: whether it spins, sleeps, or dozes, which is a short sleep
+/// that not every command ends. The choice depends on how many sessions are busy, as each has a
+/// client that needs a core too.
 class WaitPolicy {
  public:
   /// `busy_sessions` counts the broker's busy sessions. This object counts its own session there.
@@ -44,10 +45,10 @@ class WaitPolicy {
   /// Reads how many cores the process may use. Call it now and then, as that can change.
   void count_cores();
 
-  /// Waits until `ready()`, but no longer than `longest`, nor than suits a scheduler of this
+  /// Waits until `ready()`, but no longer than `longest`, nor than suits a sequencer of this
   /// `urgency`. May return early. `waited` is the time since the session last made progress.
   template <class Ready>
-  void wait(const Ready& ready, ipc::Clock::duration waited, Scheduler::Urgency urgency,
+  void wait(const Ready& ready, ipc::Clock::duration waited, StreamSequencer::Urgency urgency,
             ipc::Clock::duration longest) {
     const Plan plan = choose(waited, urgency);
     const ipc::Clock::duration time = std::min(plan.time, longest);
@@ -67,7 +68,7 @@ class WaitPolicy {
   /// How long to sleep before the next poll. Naps grow with `waited`, so they lengthen a wait by a
   /// fixed share.
   [[nodiscard]] static ipc::Clock::duration nap_after(ipc::Clock::duration waited,
-                                                      Scheduler::Urgency urgency);
+                                                      StreamSequencer::Urgency urgency);
   void set_busy(bool busy) {
     if (busy != busy_) busy_sessions_ += busy ? 1 : -1;
     busy_ = busy;
@@ -80,7 +81,7 @@ class WaitPolicy {
     ipc::Clock::duration time;
   };
 
-  [[nodiscard]] Plan choose(ipc::Clock::duration waited, Scheduler::Urgency urgency);
+  [[nodiscard]] Plan choose(ipc::Clock::duration waited, StreamSequencer::Urgency urgency);
 
   std::atomic<int>& busy_sessions_;
   ipc::Control& control_;

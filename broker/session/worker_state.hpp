@@ -6,17 +6,17 @@
 #include <set>
 #include <string>
 
-#include "broker/base/registry.hpp"
+#include "broker/base/weak_registry.hpp"
 #include "broker/collectives/communicator.hpp"
 #include "broker/collectives/remote/network.hpp"
 #include "broker/driver/deferred_release.hpp"
 #include "broker/driver/driver.hpp"
 #include "broker/memory/block.hpp"
-#include "broker/memory/packed_addresses.hpp"
-#include "broker/memory/pending_frees.hpp"
+#include "broker/memory/reclaimable_memory.hpp"
+#include "broker/memory/reserved_ranges.hpp"
 #include "broker/memory/tensor_queue.hpp"
-#include "broker/session/refusal_counts.hpp"
-#include "broker/streams/event.hpp"
+#include "broker/session/unsupported_call_counts.hpp"
+#include "broker/streams/client_event.hpp"
 #include "broker/streams/replay.hpp"
 
 namespace ctxbroker::broker {
@@ -31,17 +31,17 @@ struct WorkerState {
   DeferredRelease deferred_release;
   remote::Network network;
   std::shared_ptr<Account> account = std::make_shared<Account>();
-  Registry<std::pair<std::string, std::uint64_t>, Account> limits;  ///< By key and size.
-  PackedAddresses packed_addresses;
-  PendingFrees pending_frees;
-  RefusalCounts refusals;
+  WeakRegistry<std::pair<std::string, std::uint64_t>, Account> memory_limits;  ///< By key and size.
+  ReservedRanges reserved_ranges;
+  ReclaimableMemory reclaimable_memory;
+  UnsupportedCallCounts refusals;
 
-  Registry<ipc::Token, const Block> blocks;
-  Registry<ipc::CudaHandle, const Block> cuda_blocks;
-  Registry<ipc::Token, const Pages> pages;
-  Registry<ipc::Token, Event> events;
-  Registry<std::string, TensorQueue> queues;
-  Registry<ipc::Token, Communicator> communicators;
+  WeakRegistry<ipc::Token, const Block> blocks;
+  WeakRegistry<ipc::CudaHandle, const Block> cuda_blocks;
+  WeakRegistry<ipc::Token, const Pages> pages;
+  WeakRegistry<ipc::Token, ClientEvent> events;
+  WeakRegistry<std::string, TensorQueue> queues;
+  WeakRegistry<ipc::Token, Communicator> communicators;
   /// The latest ids that have made a communicator. Guarded by the registry above.
   std::set<ipc::Token> spent_ids;
   std::deque<ipc::Token> spent_order;

@@ -18,7 +18,7 @@ DriverStream& IssuedStream::stream() {
   return *stream_;
 }
 
-EventRef IssuedStream::checkpoint(bool timing) {
+DriverEventRef IssuedStream::checkpoint(bool timing) {
   if (unmarked_ || timing) {
     checkpoints_.push_back({issued_, stream().record(timing)});
     unmarked_ = false;
@@ -31,7 +31,7 @@ EventRef IssuedStream::checkpoint(bool timing) {
   return checkpoints_.back().event;
 }
 
-void IssuedStream::follow(EventRef event) {
+void IssuedStream::follow(DriverEventRef event) {
   checkpoints_.push_back({issued_, event});
   followed_ = std::move(event);
   unmarked_ = false;

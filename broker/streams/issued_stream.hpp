@@ -29,11 +29,11 @@ class IssuedStream {
   void advance(std::uint64_t position) { issued_ = position; }
 
   /// An event after all the issued work, or null if that work is known to have finished.
-  EventRef checkpoint(bool timing = false);
+  DriverEventRef checkpoint(bool timing = false);
 
   /// Makes later work wait for `event`, which must itself come after all the issued work. The
   /// driver is not called until later work comes.
-  void follow(EventRef event);
+  void follow(DriverEventRef event);
 
   /// Keeps `lease` until all that has been issued has finished.
   void hold(Lease lease);
@@ -58,7 +58,7 @@ class IssuedStream {
  private:
   struct Checkpoint {
     std::uint64_t position;
-    EventRef event;
+    DriverEventRef event;
     std::vector<Lease> leases;
   };
 
@@ -67,8 +67,8 @@ class IssuedStream {
   const StreamFactory& factory_;
   int priority_ = 0;
   std::unique_ptr<DriverStream> stream_;
-  EventRef followed_;      // The real stream has yet to wait for this.
-  bool unmarked_ = false;  // The real stream was used after the last checkpoint.
+  DriverEventRef followed_;  // The real stream has yet to wait for this.
+  bool unmarked_ = false;    // The real stream was used after the last checkpoint.
   std::deque<Checkpoint> checkpoints_;
   std::size_t leases_ = 0;
   std::uint64_t issued_ = 0;

@@ -10,7 +10,7 @@ namespace ctxbroker::broker {
 
 using FailureRef = std::shared_ptr<const Failure>;
 
-/// Tells a scheduler's thread to look at its parked streams again. Any thread may call it, under
+/// Tells a sequencer's thread to look at its parked streams again. Any thread may call it, under
 /// any lock.
 class Waker {
  public:
@@ -24,14 +24,14 @@ class Mark {
  public:
   struct State {
     bool issued = false;
-    EventRef event;    ///< Once issued. Null if there is nothing to wait for.
-    FailureRef stall;  ///< While pending: the failure that holds it up, if any.
+    DriverEventRef event;  ///< Once issued. Null if there is nothing to wait for.
+    FailureRef stall;      ///< While pending: the failure that holds it up, if any.
   };
 
   /// While the mark is pending, `waker` is told of its next change.
   [[nodiscard]] State read(const std::shared_ptr<Waker>& waker = nullptr);
 
-  void issue(EventRef event) { change({.issued = true, .event = std::move(event)}); }
+  void issue(DriverEventRef event) { change({.issued = true, .event = std::move(event)}); }
   /// Keeps the mark pending because of `failure`. A null `failure` ends the stall.
   void stall(FailureRef failure) { change({.stall = std::move(failure)}); }
 

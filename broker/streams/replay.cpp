@@ -47,13 +47,13 @@ class ReplayingStream : public DriverStream {
   void flush_launches_older_than(Clock::time_point deadline) override {
     if (began_ <= deadline) end_run(false);
   }
-  EventRef record(bool timing) override { return after_run().record(timing); }
+  DriverEventRef record(bool timing) override { return after_run().record(timing); }
   [[nodiscard]] bool idle() const override { return !holds_launches() && stream_->idle(); }
 
   void wait(const DriverEvent& event) override { after_run().wait(event); }
   void write(Address to, Bytes data) override { after_run().write(to, data); }
   void run(const kernels::Collective& collective) override { after_run().run(collective); }
-  void replay(DriverGraph& graph) override { after_run().replay(graph); }
+  void launch_graph(DriverGraph& graph) override { after_run().launch_graph(graph); }
   void copy(const ipc::Box& box) override { after_run().copy(box); }
   void fill(const ipc::Fill& fill) override { after_run().fill(fill); }
   void copy(Address to, Address from, std::uint64_t size) override {
@@ -70,7 +70,7 @@ class ReplayingStream : public DriverStream {
     if (!holds_launches()) return;
     try {
       if (DriverGraph* const graph = learn ? graph_for_run() : nullptr) {
-        stream_->replay(*graph);
+        stream_->launch_graph(*graph);
         policy_.on_replay(functions_.size());
       } else {
         for (std::size_t i = 0; i < functions_.size(); ++i)

@@ -1,7 +1,7 @@
 // A launch costs the broker about 5 µs, and its threads contend for the one context. A graph costs
-// no more than one launch. So a broker that is pressed gathers each stream's launches into short
-// runs, and replays the runs that repeat as graphs. The same kernels run in the same order with the
-// same parameters.
+// no more than one launch. So a broker that is short of CPU time gathers each stream's launches
+// into short runs, and replays the runs that repeat as graphs. The same kernels run in the same
+// order with the same parameters.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,7 @@
 
 namespace ctxbroker::broker {
 
-/// When launches are gathered: while the broker is pressed, always, or never.
+/// When launches are gathered: while the broker is short of CPU time, always, or never.
 enum class ReplayMode { kAuto, kAlways, kNever };
 
 struct ReplayPolicy {

@@ -42,9 +42,9 @@ class RunCache {
     std::uint64_t last_seen = 0;
   };
 
-  /// The entry with the launches of `run` and the fewest other parameters, or else a new entry. A
-  /// model's layers have the same launches, so each layer gets an entry of its own. The result is
-  /// valid until the next call.
+  /// The entry with the launches of `run` whose parameters differ in the fewest launches, or a new
+  /// entry if none is close. A model's layers have the same launches, so each layer gets an entry
+  /// of its own. The result is valid until the next call.
   [[nodiscard]] Entry& closest_to(const Run& run, std::uint64_t hash);
 
  private:

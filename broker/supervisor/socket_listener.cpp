@@ -34,8 +34,11 @@ void refuse(const ipc::Socket& socket, const Failure& reason) {
 }
 
 SocketListener::SocketListener(Loop& loop, const ipc::Folder& folder, const ipc::BrokerId& id,
-                               OnGuest on_guest)
-    : loop_(loop), folder_(folder), file_(id.file(".sock")), on_guest_(std::move(on_guest)) {
+                               OnConnection on_connection)
+    : loop_(loop),
+      folder_(folder),
+      file_(id.file(".sock")),
+      on_connection_(std::move(on_connection)) {
   open();
 }
 
@@ -95,7 +98,7 @@ void SocketListener::hear(int fd) {
   } catch (const Failure& failure) {
     return refuse(socket, failure);
   }
-  on_guest_(std::move(socket), purpose);
+  on_connection_(std::move(socket), purpose);
 }
 
 }  // namespace ctxbroker::broker

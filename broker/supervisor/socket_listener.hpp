@@ -20,10 +20,11 @@ void refuse(const ipc::Socket& socket, const ipc::Failure& reason);
 class SocketListener {
  public:
   /// Gets a connection whose first message has come, and is unread.
-  using OnGuest = std::function<void(ipc::Socket, ipc::Purpose)>;
+  using OnConnection = std::function<void(ipc::Socket, ipc::Purpose)>;
 
   /// Listens. The caller holds the broker's lock.
-  SocketListener(Loop& loop, const ipc::Folder& folder, const ipc::BrokerId& id, OnGuest on_guest);
+  SocketListener(Loop& loop, const ipc::Folder& folder, const ipc::BrokerId& id,
+                 OnConnection on_connection);
   SocketListener(const SocketListener&) = delete;
   ~SocketListener() { close(); }
 
@@ -49,7 +50,7 @@ class SocketListener {
   Loop& loop_;
   const ipc::Folder& folder_;
   std::string file_;
-  OnGuest on_guest_;
+  OnConnection on_connection_;
   std::optional<ipc::Socket> listener_;
   std::optional<ipc::FileId> listeners_file_;
   Loop::Handle accepting_;

@@ -17,8 +17,8 @@ class SocketLock {
   [[nodiscard]] bool holds() const { return lock_ && lock_->holds(); }
 
   /// Makes the folder, the lock and the socket again where they have been removed, and returns
-  /// whether it made any. It leaves them to a successor for as long as that runs. Throws if they
-  /// cannot be made now.
+  /// whether it made any. Does nothing while another broker holds the lock or serves at the
+  /// socket's name. Throws if they cannot be made now.
   bool restore(SocketListener& socket_listener);
 
  private:

@@ -74,7 +74,7 @@ void Supervisor::pass_on(ipc::Socket socket) {
   }
   const std::uint64_t number = ++facts_.sessions_served;
   clients_.emplace(number, Client{std::move(socket)});
-  worker_->send({.kind = LinkMessage::Kind::kAdmit, .number = number, .fd = std::move(copy)});
+  worker_->send({.kind = SupervisorMessage::Kind::kAdmit, .number = number, .fd = std::move(copy)});
 }
 
 void Supervisor::serve_request(ipc::Socket socket) {
@@ -106,7 +106,7 @@ void Supervisor::carry_out(const ipc::Request& request) {
     if (found == clients_.end() || (pid != 0 && pid != request.pid)) {
       throw Failure(Code::kNotFound, "session ", request.session, " is over");
     }
-    return worker_->send({.kind = LinkMessage::Kind::kEvict,
+    return worker_->send({.kind = SupervisorMessage::Kind::kEvict,
                           .number = request.session,
                           .value = std::uint64_t{request.force != 0 ? SIGKILL + 0U : SIGTERM}});
   }
@@ -132,10 +132,10 @@ void Supervisor::report(OnReport on_report) {
   const std::uint64_t number = ++last_inquiry_;
   inquiries_[number] = {std::move(on_report),
                         loop_.after(1500ms, [=, this] { conclude(number, {}); })};
-  worker_->send({.kind = LinkMessage::Kind::kAskForReport, .number = number});
+  worker_->send({.kind = SupervisorMessage::Kind::kAskForReport, .number = number});
 }
 
-void Supervisor::conclude(std::uint64_t inquiry, const LinkMessage& worker_report) {
+void Supervisor::conclude(std::uint64_t inquiry, const SupervisorMessage& worker_report) {
   const auto node = inquiries_.extract(inquiry);
   if (!node) return;
   ipc::Answer found = answer();
@@ -155,8 +155,8 @@ void Supervisor::start_worker() {
   try {
     worker_ = std::make_unique<WorkerProcess>(
         loop_, worker_arguments_,
-        WorkerProcess::Listener{
-            .on_message = [this](LinkMessage message) { hear(std::move(message)); },
+        WorkerProcess::Callbacks{
+            .on_message = [this](SupervisorMessage message) { hear(std::move(message)); },
             .on_death =
                 [this](const std::string& how) {
                   note_failure(Failure(Code::kBrokerGone, "the broker's worker process ", how));
@@ -168,12 +168,12 @@ void Supervisor::start_worker() {
   }
 }
 
-void Supervisor::hear(LinkMessage message) {
+void Supervisor::hear(SupervisorMessage message) {
   if (worker_failed_) return;
   switch (message.kind) {
-    case LinkMessage::Kind::kReady:
+    case SupervisorMessage::Kind::kReady:
       return note_ready(message);
-    case LinkMessage::Kind::kBegan:
+    case SupervisorMessage::Kind::kBegan:
       try {
         clients_.at(message.number).control.emplace(message.fd, sizeof(ipc::Control));
       } catch (const Failure& failure) {
@@ -181,12 +181,12 @@ void Supervisor::hear(LinkMessage message) {
             " will not be told of a fault's cause: ", failure.what());
       }
       return;
-    case LinkMessage::Kind::kEnded:
+    case SupervisorMessage::Kind::kEnded:
       clients_.erase(message.number);
       return note_idleness();
-    case LinkMessage::Kind::kReport:
+    case SupervisorMessage::Kind::kReport:
       return conclude(message.number, message);
-    case LinkMessage::Kind::kFailed:
+    case SupervisorMessage::Kind::kFailed:
       if (const auto code = static_cast<Code>(message.value); code != Code::kAssert) {
         return note_failure(Failure(code, message.text));
       }
@@ -198,7 +198,7 @@ void Supervisor::hear(LinkMessage message) {
   }
 }
 
-void Supervisor::note_ready(const LinkMessage& message) {
+void Supervisor::note_ready(const SupervisorMessage& message) {
   if (stopping_) return;
   facts_.state = BrokerState::kReady;
   facts_.device.set(message.text);
@@ -267,7 +267,7 @@ void Supervisor::stop(const char* cause) {
   tell_clients(reason);  // Here, as the worker may hang.
   if (facts_.state != BrokerState::kReady) return loop_.stop();
   facts_.state = BrokerState::kUnresponsive;
-  worker_->send({.kind = LinkMessage::Kind::kStop, .text = reason.what()});
+  worker_->send({.kind = SupervisorMessage::Kind::kStop, .text = reason.what()});
   worker_timer_ = loop_.after(10s, [this] { loop_.stop(); });
 }
 

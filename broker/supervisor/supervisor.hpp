@@ -8,14 +8,14 @@
 
 #include "broker/base/options.hpp"
 #include "broker/supervisor/socket_listener.hpp"
-#include "broker/supervisor/systemd.hpp"
+#include "broker/supervisor/systemd_notifier.hpp"
 #include "broker/supervisor/worker_process.hpp"
 #include "ipc/segment.hpp"
 
 namespace ctxbroker::broker {
 
-/// Holds no context. It owns the socket, passes clients on to a worker, tells them when that fails,
-/// and starts another.
+/// Holds no context. Owns the socket, and passes clients on to the worker. If the worker fails,
+/// tells the clients and starts a new worker.
 class Supervisor {
  public:
   /// `worker_report` is empty unless the broker is ready.
@@ -50,11 +50,11 @@ class Supervisor {
   /// Throws the reason to refuse it.
   void carry_out(const ipc::Request& request);
   [[nodiscard]] ipc::Answer answer() const;
-  void conclude(std::uint64_t inquiry, const LinkMessage& worker_report);
+  void conclude(std::uint64_t inquiry, const SupervisorMessage& worker_report);
 
   void start_worker();
-  void hear(LinkMessage message);
-  void note_ready(const LinkMessage& message);
+  void hear(SupervisorMessage message);
+  void note_ready(const SupervisorMessage& message);
   void note_failure(const ipc::Failure& failure);
   void note_gone();
   void tell_clients(const ipc::Failure& reason) const;
@@ -67,7 +67,7 @@ class Supervisor {
   const std::vector<std::string> worker_arguments_;
   Loop::Callback on_ready_;  // Empty once it has been called.
   const ipc::Clock::time_point start_ = ipc::Clock::now();
-  ServiceManager systemd_;
+  SystemdNotifier systemd_;
   ipc::Answer facts_;
 
   std::unique_ptr<WorkerProcess> worker_;

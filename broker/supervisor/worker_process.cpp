@@ -32,8 +32,8 @@ pid_t spawn_worker(std::vector<std::string> words, int link, int output) try {
 }  // namespace
 
 WorkerProcess::WorkerProcess(Loop& loop, const std::vector<std::string>& arguments,
-                             Listener listener)
-    : listener_(std::move(listener)), reaping_(loop.on_signal(SIGCHLD, [this] { reap(); })) {
+                             Callbacks callbacks)
+    : callbacks_(std::move(callbacks)), reaping_(loop.on_signal(SIGCHLD, [this] { reap(); })) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw Failure::system("create a pipe");
   output_ = ipc::Fd(ends[0]);
@@ -45,7 +45,8 @@ WorkerProcess::WorkerProcess(Loop& loop, const std::vector<std::string>& argumen
   const auto on_hang_up = [this, &loop] {
     dying_ = loop.after(50ms, [this] { note_death("has died"); });
   };
-  link_ = std::make_unique<SupervisorLink>(loop, std::move(ours), listener_.on_message, on_hang_up);
+  link_ =
+      std::make_unique<SupervisorLink>(loop, std::move(ours), callbacks_.on_message, on_hang_up);
   pid_ = spawn_worker(arguments, theirs.fd(), writer.get());
 }
 
@@ -88,11 +89,11 @@ void WorkerProcess::reap() {
   note_death(WIFEXITED(status) ? ipc::text("exited with status ", WEXITSTATUS(status))
                                : ipc::text("died of signal ", WTERMSIG(status), " (",
                                            strsignal(WTERMSIG(status)), ')'));
-  listener_.on_gone();
+  callbacks_.on_gone();
 }
 
 void WorkerProcess::note_death(const std::string& how) {
-  if (!std::exchange(dead_, true)) listener_.on_death(how);
+  if (!std::exchange(dead_, true)) callbacks_.on_death(how);
 }
 
 }  // namespace ctxbroker::broker

@@ -15,21 +15,21 @@ namespace ctxbroker::broker {
 class WorkerProcess {
  public:
   /// None of these may destroy the WorkerProcess.
-  struct Listener {
-    std::function<void(LinkMessage)> on_message;
+  struct Callbacks {
+    std::function<void(SupervisorMessage)> on_message;
     /// Comes once, as early as it is known, with such words as "was killed (Segmentation fault)".
     std::function<void(const std::string& how)> on_death;
     /// Comes after that, once the process has let go of the GPU.
     Loop::Callback on_gone;
   };
 
-  WorkerProcess(Loop& loop, const std::vector<std::string>& arguments, Listener listener);
+  WorkerProcess(Loop& loop, const std::vector<std::string>& arguments, Callbacks callbacks);
   WorkerProcess(const WorkerProcess&) = delete;
   ~WorkerProcess() { kill(); }
 
   /// 0 once it is gone.
   [[nodiscard]] pid_t pid() const { return pid_; }
-  void send(LinkMessage message) { link_->send(std::move(message)); }
+  void send(SupervisorMessage message) { link_->send(std::move(message)); }
   void kill() const;
 
   /// The first line of its output so far that tells of a failed assertion, or nothing.
@@ -40,7 +40,7 @@ class WorkerProcess {
   void reap();
   void note_death(const std::string& how);
 
-  Listener listener_;
+  Callbacks callbacks_;
   pid_t pid_ = 0;
   bool dead_ = false;
   ipc::Fd output_;

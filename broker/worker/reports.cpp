@@ -19,8 +19,9 @@ std::string blame(const std::vector<const ClientInfo*>& suspects) {
 
 }  // namespace
 
-LinkMessage make_report(std::uint64_t number, const WorkerState& worker,
-                        std::span<const ReportedClient> clients, std::uint64_t past_launches) {
+SupervisorMessage make_report(std::uint64_t number, const WorkerState& worker,
+                              std::span<const ReportedClient> clients,
+                              std::uint64_t past_launches) {
   ipc::WorkerReport totals{.device_bytes = worker.account->bytes(),
                            .launches = past_launches,
                            .replayed_launches = worker.replayed_launches,
@@ -39,8 +40,10 @@ LinkMessage make_report(std::uint64_t number, const WorkerState& worker,
   }
   totals.contexts_spared = std::max<std::size_t>(processes.size(), 1) - 1;
   std::memcpy(segment.data(), &totals, sizeof totals);
-  return {
-      .kind = LinkMessage::Kind::kReport, .number = number, .value = size, .fd = std::move(memory)};
+  return {.kind = SupervisorMessage::Kind::kReport,
+          .number = number,
+          .value = size,
+          .fd = std::move(memory)};
 }
 
 std::string describe_fault(const Failure& fault, std::span<const ReportedClient> clients) {

@@ -16,9 +16,9 @@ struct ReportedClient {
 
 /// The kReport that answers request `number`. `past_launches` are those of ended sessions. Throws
 /// if it cannot make the shared memory.
-[[nodiscard]] LinkMessage make_report(std::uint64_t number, const WorkerState& worker,
-                                      std::span<const ReportedClient> clients,
-                                      std::uint64_t past_launches);
+[[nodiscard]] SupervisorMessage make_report(std::uint64_t number, const WorkerState& worker,
+                                            std::span<const ReportedClient> clients,
+                                            std::uint64_t past_launches);
 
 /// Such as "the GPU faulted (<fault>) in kernel saxpy of pid 4242 (python)". The GPU does not say
 /// whose work faulted, so the text names every client that had running work.

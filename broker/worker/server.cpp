@@ -18,7 +18,8 @@ Server::Server(Loop& loop, Timers& timers, ipc::Socket supervisor, Driver& drive
       orphan_timeout_(in_milliseconds(options.orphan_seconds)),
       worker_(driver, std::move(network), timers),
       supervisor_(
-          loop_, std::move(supervisor), [this](LinkMessage message) { obey(std::move(message)); },
+          loop_, std::move(supervisor),
+          [this](SupervisorMessage message) { obey(std::move(message)); },
           [this] {
             const Failure reason(Code::kBrokerGone, "the broker (pid ", supervisor_pid_,
                                  ") has died; open a new session");
@@ -32,22 +33,23 @@ Server::Server(Loop& loop, Timers& timers, ipc::Socket supervisor, Driver& drive
 
 void Server::run() {
   const ipc::Device& device = worker_.driver.device();
-  supervisor_.send(
-      {.kind = LinkMessage::Kind::kReady, .value = device.memory_bytes, .text = device.name.get()});
+  supervisor_.send({.kind = SupervisorMessage::Kind::kReady,
+                    .value = device.memory_bytes,
+                    .text = device.name.get()});
   loop_.run();
   log(Severity::kInfo, "served ", past_launches_, " launches, ", worker_.replayed_launches.load(),
       " of them in replayed graphs");
 }
 
-void Server::obey(LinkMessage message) {
+void Server::obey(SupervisorMessage message) {
   switch (message.kind) {
-    case LinkMessage::Kind::kAdmit:
+    case SupervisorMessage::Kind::kAdmit:
       return greet(message.number, ipc::Socket(std::move(message.fd)));
-    case LinkMessage::Kind::kEvict:
+    case SupervisorMessage::Kind::kEvict:
       return evict(message.number, static_cast<int>(message.value));
-    case LinkMessage::Kind::kAskForReport:
+    case SupervisorMessage::Kind::kAskForReport:
       return send_report(message.number);
-    case LinkMessage::Kind::kStop:
+    case SupervisorMessage::Kind::kStop:
       return stop(message.text);
     default:
       return;
@@ -67,7 +69,7 @@ void Server::greet(std::uint64_t number, ipc::Socket socket) {
     send_refusal(client.socket, supervisor_pid_, refusal);
     return remove(number);
   }
-  supervisor_.send({.kind = LinkMessage::Kind::kBegan,
+  supervisor_.send({.kind = SupervisorMessage::Kind::kBegan,
                     .number = number,
                     .fd = ipc::Fd(fcntl(memory.get(), F_DUPFD_CLOEXEC, 0))});
   send_welcome(client.socket, supervisor_pid_, worker_.driver.device(), memory);
@@ -110,7 +112,7 @@ void Server::evict(std::uint64_t number, int signal) {
 }
 
 void Server::detach(Client& client) {
-  client.orphan_watch = std::make_unique<OrphanWatch>(
+  client.stuck_work_watch = std::make_unique<StuckWorkWatch>(
       timers_, client.info(), orphan_timeout_,
       [this](const std::string& cause) { give_up(Code::kLaunchTimeout, cause); });
   client.death_watches.clear();
@@ -122,7 +124,7 @@ void Server::remove(std::uint64_t number) {
     past_launches_ += client.info().kernels.launches();
   }
   clients_.erase(number);
-  supervisor_.send({.kind = LinkMessage::Kind::kEnded, .number = number});
+  supervisor_.send({.kind = SupervisorMessage::Kind::kEnded, .number = number});
   if (exit_timer_ && clients_.empty()) loop_.stop();
 }
 
@@ -151,7 +153,7 @@ void Server::stop(const std::string& reason) {
 }
 
 void Server::give_up(Code code, const std::string& cause) {
-  supervisor_.send({.kind = LinkMessage::Kind::kFailed,
+  supervisor_.send({.kind = SupervisorMessage::Kind::kFailed,
                     .value = static_cast<std::uint64_t>(code),
                     .text = cause});
 }

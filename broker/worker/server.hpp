@@ -8,9 +8,9 @@
 #include "broker/base/options.hpp"
 #include "broker/base/supervisor_link.hpp"
 #include "broker/session/session.hpp"
-#include "broker/worker/admission.hpp"
-#include "broker/worker/orphan_watch.hpp"
+#include "broker/worker/client_handshake.hpp"
 #include "broker/worker/reports.hpp"
+#include "broker/worker/stuck_work_watch.hpp"
 
 namespace ctxbroker::broker {
 
@@ -32,13 +32,13 @@ class Server {
     AdmittedClient admitted;
     std::unique_ptr<Session> session;
     std::vector<Loop::Handle> death_watches;
-    std::unique_ptr<OrphanWatch> orphan_watch;  // Set once the client is detached.
+    std::unique_ptr<StuckWorkWatch> stuck_work_watch;  // Set once the client is detached.
 
     [[nodiscard]] ClientInfo& info() const { return *admitted.info; }
-    [[nodiscard]] bool attached() const { return !orphan_watch; }
+    [[nodiscard]] bool attached() const { return !stuck_work_watch; }
   };
 
-  void obey(LinkMessage message);
+  void obey(SupervisorMessage message);
   void greet(std::uint64_t number, ipc::Socket socket);
   void start_session(std::uint64_t number, Client& client);
   void evict(std::uint64_t number, int signal);

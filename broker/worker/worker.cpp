@@ -56,7 +56,7 @@ int run_worker(const Options& options) {
     return 0;
   } catch (const std::exception&) {
     const Failure failure = Failure::current();
-    send_now(supervisor, {.kind = LinkMessage::Kind::kFailed,
+    send_now(supervisor, {.kind = SupervisorMessage::Kind::kFailed,
                           .value = static_cast<std::uint64_t>(failure.code()),
                           .text = failure.what()});
     return 1;

@@ -35,7 +35,7 @@ class PausedDriver : public broker::Driver {
   std::unique_ptr<broker::DriverLinker> create_linker(std::span<const ipc::JitOption>) override {
     unused();
   }
-  std::uint64_t raise_limit(std::uint32_t, std::uint64_t) override { unused(); }
+  std::uint64_t raise_context_limit(std::uint32_t, std::uint64_t) override { unused(); }
   ipc::TensorMap encode(const ipc::TensorMapEncode&) override { unused(); }
 
  private:
@@ -54,7 +54,7 @@ class PausedDriver : public broker::Driver {
     void launch(broker::DriverFunction&, const ipc::LaunchShape&, ipc::Bytes) override {
       ++driver.issued;
     }
-    broker::EventRef record(bool) override { return std::make_shared<Event>(driver); }
+    broker::DriverEventRef record(bool) override { return std::make_shared<Event>(driver); }
     [[nodiscard]] bool idle() const override { return driver.idle(); }
     void wait(const broker::DriverEvent&) override { unused(); }
     void copy(ipc::Address, ipc::Address, std::uint64_t) override { unused(); }
@@ -62,7 +62,7 @@ class PausedDriver : public broker::Driver {
     void fill(const ipc::Fill&) override { unused(); }
     void write(ipc::Address, ipc::Bytes) override { unused(); }
     void run(const kernels::Collective&) override { unused(); }
-    void replay(broker::DriverGraph&) override { unused(); }
+    void launch_graph(broker::DriverGraph&) override { unused(); }
     PausedDriver& driver;
   };
 

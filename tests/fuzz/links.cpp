@@ -226,7 +226,7 @@ Blob step(Step kind, int which, const Arguments&... arguments) {
 
 /// The broker on this line is ready, and proposes.
 Blob vote(int line, const OperationKey& key, const ipc::Operation& operation) {
-  return join(say(line, Kind::kReady, Ready{key, operation, 2}),
+  return join(say(line, Kind::kAllArrived, AllArrived{key, operation, 2}),
               say(line, Kind::kProposal, Proposal{key, key.sequence + 1}));
 }
 
@@ -268,10 +268,12 @@ std::vector<Blob> seeds() {
            say(1, Kind::kSevered, failure)),
       // The largest counter. Were the next one 0, its operation could not be withdrawn from the
       // order.
-      join(roster, say(1, Kind::kHello, kLow), say(1, Kind::kReady, Ready{{}, barrier, 2}),
+      join(roster, say(1, Kind::kHello, kLow),
+           say(1, Kind::kAllArrived, AllArrived{{}, barrier, 2}),
            say(1, Kind::kProposal, Proposal{{}, ~0ULL}),
            say(1, Kind::kData, Blob(2 * sizeof(ipc::Token))), pause, pause,
-           step(Step::kPost, 0, transfer), say(1, Kind::kReady, Ready{{0, 2, 1}, transfer, 2}),
+           step(Step::kPost, 0, transfer),
+           say(1, Kind::kAllArrived, AllArrived{{0, 2, 1}, transfer, 2}),
            say(1, Kind::kVeto, OperationKey{0, 2, 1}, failure), step(Step::kPost, 1, transfer),
            vote(1, {1, 2, 1}, transfer)),
   };

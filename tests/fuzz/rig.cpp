@@ -72,11 +72,11 @@ struct TameStream : DriverStream {
   }
   void copy(const ipc::Box& box) override { inner->copy(trimmed(box)); }
   void fill(const ipc::Fill& fill) override { inner->fill(trimmed(fill)); }
-  EventRef record(bool timing) override { return inner->record(timing); }
+  DriverEventRef record(bool timing) override { return inner->record(timing); }
   void wait(const DriverEvent& event) override { inner->wait(event); }
   [[nodiscard]] bool idle() const override { return inner->idle(); }
   void write(Address to, Bytes data) override { inner->write(to, data); }
-  void replay(DriverGraph& graph) override { inner->replay(graph); }
+  void launch_graph(DriverGraph& graph) override { inner->launch_graph(graph); }
   void run(const kernels::Collective& whole) override {
     kernels::Collective collective = whole;
     trim(collective.count, kMostBytes);
@@ -173,9 +173,9 @@ std::shared_ptr<ControlWriter> make_control_writer() {
 Guest::Guest(WorkerState& worker)
     : control_writer_(make_control_writer()),
       client_(worker, 1, 1, limited_hello(), control_writer_),
-      scheduler_([&worker](int priority) { return worker.driver.create_stream(priority); }, client_,
+      sequencer_([&worker](int priority) { return worker.driver.create_stream(priority); }, client_,
                  control_writer_),
-      dispatcher_({worker, scheduler_, control_writer_, sockets_.second, client_}) {}
+      dispatcher_({worker, sequencer_, control_writer_, sockets_.second, client_}) {}
 
 Bytes Guest::execute(ipc::Opcode opcode, Bytes record) {
   const ipc::Control& control = control_writer_->control();
@@ -185,7 +185,7 @@ Bytes Guest::execute(ipc::Opcode opcode, Bytes record) {
   const ipc::Record copy = reader_.pop().value();
   std::ignore = reader_.publish_consumed();
   try {
-    if (control_writer_->take_wake()) scheduler_.resume();
+    if (control_writer_->take_wake()) sequencer_.resume();
     dispatcher_.execute(copy);
   } catch (const Failure& failure) {
     expect(is_plain_text(failure.what()), "the reason to end a session is fit for the log");
@@ -200,9 +200,9 @@ Bytes Guest::execute(ipc::Opcode opcode, Bytes record) {
 }
 
 void Guest::poll() {
-  if (control_writer_->take_wake()) scheduler_.resume();
-  scheduler_.poll();
-  if (!left_) scheduler_.survey();
+  if (control_writer_->take_wake()) sequencer_.resume();
+  sequencer_.poll();
+  if (!left_) sequencer_.survey();
 }
 
 void Guest::leave(const FailureRef& failure) {
@@ -210,8 +210,8 @@ void Guest::leave(const FailureRef& failure) {
   dispatcher_.depart();
   const Lease all_work = std::make_shared<int>();
   unfinished_ = all_work;
-  scheduler_.abandon(failure);
-  scheduler_.retire(all_work);
+  sequencer_.abandon(failure);
+  sequencer_.retire(all_work);
 }
 
 Doorway::Doorway() : folder_(std::filesystem::temp_directory_path() / "ctxbroker-fuzz-XXXXXX") {

@@ -54,8 +54,9 @@ class TameDriver : public broker::Driver {
       std::span<const ipc::JitOption> options) override {
     return host_.create_linker(options);
   }
-  std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) override {
-    return std::max(host_.raise_limit(limit, 0), at_least);  // The next input starts afresh.
+  std::uint64_t raise_context_limit(std::uint32_t limit, std::uint64_t at_least) override {
+    return std::max(host_.raise_context_limit(limit, 0),
+                    at_least);  // The next input starts afresh.
   }
   ipc::TensorMap encode(const ipc::TensorMapEncode& description) override {
     return host_.encode(description);
@@ -96,7 +97,7 @@ class Guest {
   ipc::RingWriter writer_{control_writer_->control().ring};
   ipc::RingReader reader_{control_writer_->control().ring};
   broker::ClientInfo client_;
-  broker::Scheduler scheduler_;
+  broker::StreamSequencer sequencer_;
   broker::Dispatcher dispatcher_;
   bool left_ = false;
   std::weak_ptr<const void> unfinished_;

@@ -148,7 +148,7 @@ class World {
       expect(rounds < 2 * kMaxSteps, "the sessions of clients that are gone come to an end");
       for (const Token& token : communicators_) {
         const auto communicator = worker_.communicators.find(token);
-        if (communicator && rounds > 2) communicator->fail_orphans({});
+        if (communicator && rounds > 2) communicator->fail_operations_of_dead_ranks({});
       }
       run_work();
     }

@@ -4,7 +4,7 @@
 #include <ctxbroker/error.hpp>
 #include <thread>
 
-#include "broker/supervisor/metrics.hpp"
+#include "broker/supervisor/metrics_format.hpp"
 #include "broker/supervisor/metrics_server.hpp"
 #include "broker/supervisor/socket_listener.hpp"
 #include "clientlib/core/connection/dial.hpp"

@@ -13,32 +13,32 @@ namespace {
 /// Carries a communicator's calls to its remote, on the loop's thread.
 class RemoteCommunicatorProxy : public RemotePeers {
  public:
-  RemoteCommunicatorProxy(RemoteCommunicator::Host& host, const ipc::Token& secret)
-      : host_(host), secret_(secret) {}
+  RemoteCommunicatorProxy(RemoteCommunicator::Owner& owner, const ipc::Token& secret)
+      : owner_(owner), secret_(secret) {}
   RemoteCommunicatorProxy(const RemoteCommunicatorProxy&) = delete;
-  ~RemoteCommunicatorProxy() override { host_.post(secret_, &RemoteCommunicator::close); }
+  ~RemoteCommunicatorProxy() override { owner_.run_on_loop(secret_, &RemoteCommunicator::close); }
 
   void enroll(std::uint32_t rank) override {
-    host_.post(secret_, [=](RemoteCommunicator& remote) { remote.enroll(rank); });
+    owner_.run_on_loop(secret_, [=](RemoteCommunicator& remote) { remote.enroll(rank); });
   }
   void give_up(const FailureRef& failure) override {
-    host_.post(secret_, [=](RemoteCommunicator& remote) { remote.give_up(failure); });
+    owner_.run_on_loop(secret_, [=](RemoteCommunicator& remote) { remote.give_up(failure); });
   }
   void note_all_arrived(const OperationKey& key,
                         const std::vector<Participant>& participants) override {
-    host_.post(secret_,
-               [=](RemoteCommunicator& remote) { remote.note_all_arrived(key, participants); });
+    owner_.run_on_loop(
+        secret_, [=](RemoteCommunicator& remote) { remote.note_all_arrived(key, participants); });
   }
   void veto(const OperationKey& key, const FailureRef& failure) override {
-    host_.post(secret_, [=](RemoteCommunicator& remote) { remote.veto(key, failure); });
+    owner_.run_on_loop(secret_, [=](RemoteCommunicator& remote) { remote.veto(key, failure); });
   }
   void depart(std::uint32_t rank, Departure departure, const PostedCounts& posted) override {
-    host_.post(secret_,
-               [=](RemoteCommunicator& remote) { remote.depart(rank, departure, posted); });
+    owner_.run_on_loop(secret_,
+                       [=](RemoteCommunicator& remote) { remote.depart(rank, departure, posted); });
   }
 
  private:
-  RemoteCommunicator::Host& host_;
+  RemoteCommunicator::Owner& owner_;
   ipc::Token secret_;
 };
 
@@ -46,14 +46,14 @@ class RemoteCommunicatorProxy : public RemotePeers {
 
 /// The network's thread and all that it owns. That thread makes no driver call, as one that stalled
 /// would make this broker seem dead.
-class Network::Hub : public RemoteCommunicator::Host, private LinkTable::Owner {
+class Network::Hub : public RemoteCommunicator::Owner, private LinkTable::Owner {
  public:
   Hub(Driver& driver, const NetworkOptions& options)
       : driver_(driver),
         options_(options),
         link_table_(loop_, *this, options.patience),
         executor_(driver),
-        order_([this](RemoteExecutor::Job job) { executor_.push(std::move(job)); }),
+        order_([this](RemoteExecutor::Task task) { executor_.push(std::move(task)); }),
         thread_([this] { loop_.run(); }) {}
   Hub(const Hub&) = delete;
 
@@ -77,7 +77,7 @@ class Network::Hub : public RemoteCommunicator::Host, private LinkTable::Owner {
         });
   }
 
-  void post(const ipc::Token& secret, RemoteCommunicator::Action action) override {
+  void run_on_loop(const ipc::Token& secret, RemoteCommunicator::Action action) override {
     loop_.post([this, secret, action = std::move(action)] {
       const auto found = remotes_.find(secret);
       if (found == remotes_.end()) return;
@@ -108,7 +108,7 @@ class Network::Hub : public RemoteCommunicator::Host, private LinkTable::Owner {
     for (auto& [secret, remote] : remotes_) {
       if (remote.broker_group() != &broker_group) continue;
       remote.sever(cause);
-      post(secret, [](RemoteCommunicator& /*perhaps finished*/) {});
+      run_on_loop(secret, [](RemoteCommunicator& /*perhaps finished*/) {});
     }
     abort(broker_groups_.extract(found).mapped()->disband());
   }
@@ -118,7 +118,7 @@ class Network::Hub : public RemoteCommunicator::Host, private LinkTable::Owner {
     return remotes_.contains(secret) || hosted_.contains(secret);
   }
 
-  void on_guest(const ConnectionRef& guest, const Message& first, ListenerRef port) override {
+  void on_enrollment(const ConnectionRef& guest, const Message& first, ListenerRef port) override {
     const ipc::Token secret = first.secret;
     const auto forget = [this, secret] { hosted_.erase(secret); };
     hosted_.try_emplace(secret, loop_, secret, std::move(port), forget)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "broker/collectives/remote/remote_operation.hpp"
+#include "broker/collectives/remote/run_remote_operation.hpp"
 #include "ipc/commands/operation.hpp"
 
 namespace ctxbroker::broker::remote {
@@ -73,20 +73,20 @@ void RemoteCommunicator::on_progress(const std::vector<bool>& enrolled) {
 void RemoteCommunicator::on_refusal(const FailureRef& failure) {
   conclude(communicator_, kConnecting, failure);
   rendezvous_client_.reset();
-  context_.host.post(secret_, [](RemoteCommunicator& /*perhaps finished*/) {});
+  context_.owner.run_on_loop(secret_, [](RemoteCommunicator& /*perhaps finished*/) {});
 }
 
 void RemoteCommunicator::on_roster(RankLocations locations, ListenerRef port) {
   rendezvous_client_.reset();
-  context_.host.post(secret_, [](RemoteCommunicator& /*perhaps finished*/) {});
+  context_.owner.run_on_loop(secret_, [](RemoteCommunicator& /*perhaps finished*/) {});
   if (locations.brokers.size() == 1) return;
   locations_ = std::make_shared<RankLocations>(std::move(locations));
   port_ = std::move(port);
-  broker_group_ = context_.host.broker_group_of(locations_->brokers);
+  broker_group_ = context_.owner.broker_group_of(locations_->brokers);
   exchange_ = std::make_shared<ByteExchange>(
       locations_->self, locations_->brokers.size(),
-      [&host = context_.host, secret = secret_](std::uint32_t to, std::vector<std::byte> piece) {
-        host.post(secret, [to, piece = std::move(piece)](RemoteCommunicator& remote) {
+      [&owner = context_.owner, secret = secret_](std::uint32_t to, std::vector<std::byte> piece) {
+        owner.run_on_loop(secret, [to, piece = std::move(piece)](RemoteCommunicator& remote) {
           remote.send(to, Kind::kData, piece);
         });
       });
@@ -122,30 +122,31 @@ void RemoteCommunicator::note_all_arrived(const OperationKey& key,
   Agreement& agreement = agreements_[key];
   if (agreement.failed) return;
   if (severed_) return fail(key, agreement, failure_at(key, severed_));
-  const Ready ready{key, participants.front().operation, participants.front().rank};
+  const AllArrived arrivals{key, participants.front().operation, participants.front().rank};
   if (const char* obstacle =
-          obstacle_between_brokers(ready.operation, locations_->broker_of.size())) {
+          obstacle_between_brokers(arrivals.operation, locations_->broker_of.size())) {
     return veto(key, key.failure(Code::kLimit, obstacle));
   }
   agreement.participants = std::move(participants);
-  tell(key, Kind::kReady, ipc::bytes_of(ready));
-  note_ready(locations_->self, ready);
+  tell(key, Kind::kAllArrived, ipc::bytes_of(arrivals));
+  note_arrivals(locations_->self, arrivals);
 }
 
-void RemoteCommunicator::note_ready(std::uint32_t broker, const Ready& ready) {
-  const OperationKey& key = ready.key;
+void RemoteCommunicator::note_arrivals(std::uint32_t broker, const AllArrived& arrivals) {
+  const OperationKey& key = arrivals.key;
   Agreement& agreement = agreements_[key];
-  if (agreement.failed || !agreement.ready.insert(broker).second) return;
-  if (!agreement.first) agreement.first = ready;
-  if (const Ready first = *agreement.first; !ipc::agree(first.operation, ready.operation)) {
-    return veto(key,
-                key.failure(Code::kMismatch,
-                            disagreement(static_cast<std::uint32_t>(first.rank), first.operation,
-                                         static_cast<std::uint32_t>(ready.rank), ready.operation)));
+  if (agreement.failed || !agreement.arrived.insert(broker).second) return;
+  if (!agreement.first) agreement.first = arrivals;
+  if (const AllArrived first = *agreement.first; !ipc::agree(first.operation, arrivals.operation)) {
+    return veto(
+        key,
+        key.failure(Code::kMismatch,
+                    disagreement(static_cast<std::uint32_t>(first.rank), first.operation,
+                                 static_cast<std::uint32_t>(arrivals.rank), arrivals.operation)));
   }
-  if (agreement.ready.size() < voters(key)) return;
+  if (agreement.arrived.size() < voters(key)) return;
   agreement.counter =
-      context_.order.propose({secret_, key}, job_for(key, std::move(agreement.participants)));
+      context_.order.propose({secret_, key}, task_for(key, std::move(agreement.participants)));
   const Proposal proposal{key, agreement.counter};
   tell(key, Kind::kProposal, ipc::bytes_of(proposal));
   note_proposal(locations_->self, proposal);
@@ -160,8 +161,8 @@ void RemoteCommunicator::note_proposal(std::uint32_t broker, const Proposal& pro
   context_.order.decide({secret_, proposal.key}, agreement.counter, agreement.largest);
 }
 
-RemoteExecutor::Job RemoteCommunicator::job_for(const OperationKey& key,
-                                                std::vector<Participant> participants) const {
+RemoteExecutor::Task RemoteCommunicator::task_for(const OperationKey& key,
+                                                  std::vector<Participant> participants) const {
   return [key, participants = std::move(participants), context = context_, secret = secret_,
           libraries = key == kConnecting ? libraries_ : "", communicator = communicator_,
           locations = locations_, broker_group = broker_group_, exchange = exchange_] {
@@ -181,8 +182,8 @@ RemoteExecutor::Job RemoteCommunicator::job_for(const OperationKey& key,
       const auto cause = std::make_shared<const Failure>(Failure::current());
       failure = failure_at(key, cause);
       exchange->cut(cause);
-      context.host.post(secret, [cause](RemoteCommunicator& remote) {
-        remote.context_.host.disband(*remote.broker_group_, cause);
+      context.owner.run_on_loop(secret, [cause](RemoteCommunicator& remote) {
+        remote.context_.owner.disband(*remote.broker_group_, cause);
       });
       if (fabric) {
         fabric->abort();
@@ -191,7 +192,8 @@ RemoteExecutor::Job RemoteCommunicator::job_for(const OperationKey& key,
     }
     conclude(communicator, key, failure);
     // A veto that the communicator sent before that still finds the agreement, and comes too late.
-    context.host.post(secret, [key](RemoteCommunicator& remote) { remote.agreements_.erase(key); });
+    context.owner.run_on_loop(secret,
+                              [key](RemoteCommunicator& remote) { remote.agreements_.erase(key); });
   };
 }
 
@@ -248,11 +250,11 @@ void RemoteCommunicator::hear(const BrokerKey& from, const Message& message) {
   const std::optional<std::uint32_t> broker = index_of(from);
   if (!broker || severed_) return;
   switch (message.kind) {
-    case Kind::kReady: {
-      const auto ready = ipc::take<Ready>(body);
-      checked(ready.key, *broker);
-      std::ignore = ipc::describe(ready.operation);  // Throws if it makes no sense.
-      return note_ready(*broker, ready);
+    case Kind::kAllArrived: {
+      const auto arrivals = ipc::take<AllArrived>(body);
+      checked(arrivals.key, *broker);
+      std::ignore = ipc::describe(arrivals.operation);  // Throws if it makes no sense.
+      return note_arrivals(*broker, arrivals);
     }
     case Kind::kProposal: {
       const auto proposal = ipc::take<Proposal>(body);
@@ -268,7 +270,7 @@ void RemoteCommunicator::hear(const BrokerKey& from, const Message& message) {
     case Kind::kDeparted:
       return note_departed(*broker, body);
     case Kind::kSevered:
-      return context_.host.disband(*broker_group_, take_failure(body));
+      return context_.owner.disband(*broker_group_, take_failure(body));
     case Kind::kData:
       return exchange_->deliver(*broker, body);
     default:

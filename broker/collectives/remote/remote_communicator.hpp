@@ -16,22 +16,22 @@ namespace ctxbroker::broker::remote {
 
 /// One communicator's dealings with its other brokers. For the loop's thread.
 ///
-/// An operation takes two rounds. Each broker says that it is *ready* when its ranks have
-/// arrived. A broker that has heard this from all *proposes* a place in the total order, and may
-/// veto the operation only until then. So an operation runs on every broker or on none, and never
-/// waits there for a client.
+/// An operation takes two rounds. Each broker says when all its ranks have arrived. A broker that
+/// has heard this from all *proposes* a place in the total order, and may veto the operation only
+/// until then. So an operation runs on every broker or on none, and once started never waits for a
+/// client.
 class RemoteCommunicator : private RendezvousClient::Observer {
  public:
-  using Order = TotalOrder<std::pair<ipc::Token, OperationKey>, RemoteExecutor::Job>;
+  using Order = TotalOrder<std::pair<ipc::Token, OperationKey>, RemoteExecutor::Task>;
   using Action = std::function<void(RemoteCommunicator&)>;
 
   /// What the remote communicators of a broker share.
-  class Host {
+  class Owner {
    public:
-    virtual ~Host() = default;
+    virtual ~Owner() = default;
     /// Runs `action` on the loop's thread, unless the communicator is gone, and then destroys the
     /// communicator if it is finished. Any thread may call this.
-    virtual void post(const ipc::Token& secret, Action action) = 0;
+    virtual void run_on_loop(const ipc::Token& secret, Action action) = 0;
     [[nodiscard]] virtual std::shared_ptr<BrokerGroup> broker_group_of(
         const std::vector<BrokerContact>& brokers) = 0;
     /// Severs all the group's communicators, and aborts the group's fabric.
@@ -39,7 +39,7 @@ class RemoteCommunicator : private RendezvousClient::Observer {
   };
 
   struct Context {
-    Host& host;
+    Owner& owner;
     Loop& loop;
     LinkTable& link_table;
     Order& order;
@@ -61,9 +61,10 @@ class RemoteCommunicator : private RendezvousClient::Observer {
 
   /// Throws kProtocol.
   void hear(const BrokerKey& from, const Message& message);
-  /// Why the communicator cannot go on without this broker, or null if it is not one of its own.
+  /// The failure that losing `broker` causes, or null if `broker` has no rank in this communicator.
   [[nodiscard]] FailureRef loss_of(const BrokerKey& broker, const std::string& cause) const;
-  /// Fails all that needs another broker, here and there. For Host::disband().
+  /// Fails every operation that needs another broker, and tells the other brokers. For
+  /// Owner::disband().
   void sever(const FailureRef& cause);
 
   [[nodiscard]] const BrokerGroup* broker_group() const { return broker_group_.get(); }
@@ -71,10 +72,10 @@ class RemoteCommunicator : private RendezvousClient::Observer {
 
  private:
   struct Agreement {
-    std::optional<Ready> first;
+    std::optional<AllArrived> first;
     std::vector<Participant> participants;
-    std::set<std::uint32_t> ready, proposed;  // Brokers, this one included.
-    std::uint64_t counter = 0;                // This broker's, once it has proposed.
+    std::set<std::uint32_t> arrived, proposed;  // Brokers, this one included.
+    std::uint64_t counter = 0;                  // This broker's, once it has proposed.
     std::uint64_t largest = 0;
     bool decided = false;
     bool failed = false;
@@ -91,12 +92,12 @@ class RemoteCommunicator : private RendezvousClient::Observer {
   void on_refusal(const FailureRef& failure) override;
   void start_connecting();
 
-  void note_ready(std::uint32_t broker, const Ready& ready);
+  void note_arrivals(std::uint32_t broker, const AllArrived& arrivals);
   void note_proposal(std::uint32_t broker, const Proposal& proposal);
   void note_departed(std::uint32_t broker, Bytes body);
   void fail(const OperationKey& key, Agreement& agreement, const FailureRef& failure);
-  [[nodiscard]] RemoteExecutor::Job job_for(const OperationKey& key,
-                                            std::vector<Participant> participants) const;
+  [[nodiscard]] RemoteExecutor::Task task_for(const OperationKey& key,
+                                              std::vector<Participant> participants) const;
 
   [[nodiscard]] std::optional<std::uint32_t> index_of(const BrokerKey& broker) const;
   [[nodiscard]] std::size_t voters(const OperationKey& key) const;

@@ -13,10 +13,10 @@ RemoteExecutor::~RemoteExecutor() {
   if (thread_.joinable()) thread_.join();
 }
 
-void RemoteExecutor::push(Job job) {
+void RemoteExecutor::push(Task task) {
   if (!thread_.joinable()) thread_ = std::thread([this] { run(); });
   const std::lock_guard lock(mutex_);
-  jobs_.push_back(std::move(job));
+  tasks_.push_back(std::move(task));
   changed_.notify_one();
 }
 
@@ -30,12 +30,12 @@ void RemoteExecutor::run() {
   driver_.bind_thread();
   for (;;) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
-    if (jobs_.empty()) break;
-    const Job job = std::move(jobs_.front());
-    jobs_.pop_front();
+    changed_.wait(lock, [&] { return stopping_ || !tasks_.empty(); });
+    if (tasks_.empty()) break;
+    const Task task = std::move(tasks_.front());
+    tasks_.pop_front();
     lock.unlock();
-    job();
+    task();
   }
   scratch_.reset();
 }

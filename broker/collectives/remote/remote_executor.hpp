@@ -11,20 +11,20 @@
 
 namespace ctxbroker::broker::remote {
 
-/// The one thread that uses fabrics. The thread runs jobs in the order given, each to its end.
+/// The one thread that uses fabrics. The thread runs tasks in the order given, each to its end.
 class RemoteExecutor {
  public:
   /// Must not throw.
-  using Job = std::function<void()>;
+  using Task = std::function<void()>;
 
   explicit RemoteExecutor(Driver& driver) : driver_(driver) {}
-  /// Runs the jobs that are still queued.
+  /// Runs the tasks that are still queued.
   ~RemoteExecutor();
 
   /// Only one thread may call this.
-  void push(Job job);
+  void push(Task task);
 
-  /// Only jobs may call this. The first call makes the scratch, and may throw.
+  /// Only tasks may call this. The first call makes the scratch, and may throw.
   [[nodiscard]] Scratch& scratch();
 
  private:
@@ -34,7 +34,7 @@ class RemoteExecutor {
   std::unique_ptr<Scratch> scratch_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Job> jobs_;
+  std::deque<Task> tasks_;
   bool stopping_ = false;
   std::thread thread_;
 };

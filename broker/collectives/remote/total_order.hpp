@@ -9,17 +9,17 @@
 namespace ctxbroker::broker::remote {
 
 /// One broker's share of an order that all brokers agree on (Skeen's algorithm). Each broker of a
-/// job proposes a counter, the largest wins, and ties go by id. A job is released once it is
+/// task proposes a counter, the largest wins, and ties go by id. A task gets its turn once it is
 /// decided and nothing undecided can still come before it. Used by one thread.
-template <class Id, class Job>
+template <class Id, class Task>
 class TotalOrder {
  public:
-  explicit TotalOrder(std::function<void(Job)> release) : release_(std::move(release)) {}
+  explicit TotalOrder(std::function<void(Task)> on_turn) : on_turn_(std::move(on_turn)) {}
 
-  /// Returns this broker's counter. Later jobs wait until decide() or withdraw(), so those must not
-  /// depend on any job.
-  [[nodiscard]] std::uint64_t propose(const Id& id, Job job) {
-    waiting_.emplace(std::pair(++clock_, id), Entry{std::move(job)});
+  /// Returns this broker's counter. Later tasks wait until decide() or withdraw(), so those must
+  /// not depend on any task.
+  [[nodiscard]] std::uint64_t propose(const Id& id, Task task) {
+    waiting_.emplace(std::pair(++clock_, id), Entry{std::move(task)});
     return clock_;
   }
 
@@ -29,28 +29,28 @@ class TotalOrder {
     node.key().first = largest;
     node.mapped().decided = true;
     waiting_.insert(std::move(node));
-    release_decided();
+    run_decided();
   }
 
-  /// For a job that is not decided.
+  /// For a task that is not decided.
   void withdraw(const Id& id, std::uint64_t proposed) {
     waiting_.erase({proposed, id});
-    release_decided();
+    run_decided();
   }
 
  private:
   struct Entry {
-    Job job;
+    Task task;
     bool decided = false;
   };
 
-  void release_decided() {
+  void run_decided() {
     while (!waiting_.empty() && waiting_.begin()->second.decided) {
-      release_(std::move(waiting_.extract(waiting_.begin()).mapped().job));
+      on_turn_(std::move(waiting_.extract(waiting_.begin()).mapped().task));
     }
   }
 
-  std::function<void(Job)> release_;
+  std::function<void(Task)> on_turn_;
   std::map<std::pair<std::uint64_t, Id>, Entry> waiting_;
   std::uint64_t clock_ = 0;
 };

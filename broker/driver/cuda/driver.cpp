@@ -182,7 +182,7 @@ class CudaDriver : public Driver {
     return encode_tensor_map(description);
   }
 
-  std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) override {
+  std::uint64_t raise_context_limit(std::uint32_t limit, std::uint64_t at_least) override {
     if (limit >= CU_LIMIT_MAX) throw Failure(Code::kInvalidValue, "there is no limit ", limit);
     const std::lock_guard lock(limits_mutex_);
     std::size_t value = 0;

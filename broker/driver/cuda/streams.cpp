@@ -71,7 +71,7 @@ class Streams::Stream : public DriverStream {
     api().cuStreamDestroy(handle_);
   }
 
-  EventRef record(bool timing) override {
+  DriverEventRef record(bool timing) override {
     auto event = std::make_shared<Event>(owner_, timing, serial_);
     check(api().cuEventRecord(event->handle(), handle_), "record an event");
     return event;
@@ -98,7 +98,7 @@ class Streams::Stream : public DriverStream {
     check(api().cuMemcpy3DAsync(&description, handle_), "copy");
   }
 
-  void replay(DriverGraph& graph) override {
+  void launch_graph(DriverGraph& graph) override {
     check(api().cuGraphLaunch(static_cast<Graph&>(graph).executable(), handle_), "launch a graph");
   }
 

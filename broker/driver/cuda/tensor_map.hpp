@@ -4,7 +4,7 @@
 
 namespace ctxbroker::broker::cuda {
 
-/// The driver does this only with a context, so clients cannot.
+/// Encodes a tensor map. That needs a context, which clients lack.
 [[nodiscard]] ipc::TensorMap encode_tensor_map(const ipc::TensorMapEncode& given);
 
 }  // namespace ctxbroker::broker::cuda

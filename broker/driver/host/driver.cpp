@@ -112,7 +112,7 @@ class HostDriver : public Driver {
     throw lacks("tensor maps");
   }
 
-  std::uint64_t raise_limit(std::uint32_t limit, std::uint64_t at_least) override {
+  std::uint64_t raise_context_limit(std::uint32_t limit, std::uint64_t at_least) override {
     if (limit >= limits_.size()) throw Failure(Code::kInvalidValue, "there is no limit ", limit);
     const std::lock_guard lock(limits_mutex_);
     return limits_[limit] = std::max(limits_[limit], at_least);

@@ -46,7 +46,7 @@ class Stream : public DriverStream {
   void copy(const ipc::Box& box) override { push(task_for(box)); }
   void fill(const ipc::Fill& fill) override { push(task_for(fill)); }
 
-  EventRef record(bool timing) override {
+  DriverEventRef record(bool timing) override {
     auto event = std::make_shared<Event>();
     if (timing) {
       event->time = std::make_shared<Clock::time_point>();
@@ -75,7 +75,7 @@ class Stream : public DriverStream {
     });
   }
 
-  void replay(DriverGraph& graph) override { push(static_cast<Graph&>(graph).next_launch()); }
+  void launch_graph(DriverGraph& graph) override { push(static_cast<Graph&>(graph).next_launch()); }
 
   void run(const kernels::Collective& collective) override {
     push([collective] { kernels::run_on_host(collective); });

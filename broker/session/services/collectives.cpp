@@ -92,14 +92,14 @@ void CollectiveService::post_group(const std::vector<ipc::CommPost>& group) {
   std::vector<MarkRef> done;
   const auto wait_for_all = [&] {
     for (std::size_t i = 0; i < done.size(); ++i) {
-      context_.scheduler.wait(group[i].stream, done[i], group.size() == 1);
+      context_.sequencer.wait(group[i].stream, done[i], group.size() == 1);
     }
   };
   try {
     for (const ipc::CommPost& post : group) {
       const JoinedRank& joined = ranks_.at(post.comm);
       Communicator::Posted posted = joined.communicator->post(joined.rank, post.operation);
-      context_.scheduler.arrive(post.stream, std::move(posted.arrive));
+      context_.sequencer.arrive(post.stream, std::move(posted.arrive));
       done.push_back(std::move(posted.done));
     }
   } catch (...) {
@@ -117,9 +117,9 @@ void CollectiveService::depart_from_all() {
   }
 }
 
-void CollectiveService::fail_orphans() {
+void CollectiveService::fail_operations_of_dead_ranks() {
   for (const JoinedRank& joined : departed_)
-    joined.communicator->fail_orphans(std::chrono::seconds(2));
+    joined.communicator->fail_operations_of_dead_ranks(std::chrono::seconds(2));
 }
 
 }  // namespace ctxbroker::broker

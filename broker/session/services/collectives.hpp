@@ -21,7 +21,7 @@ class CollectiveService {
   /// The client is gone.
   void depart_from_all();
   /// Call now and then after depart_from_all(), for as long as streams stay parked.
-  void fail_orphans();
+  void fail_operations_of_dead_ranks();
 
  private:
   struct JoinedRank {

@@ -15,7 +15,7 @@ std::uint64_t bytes_per_unit(std::uint32_t limit, const ipc::Device& device) {
 
 std::uint64_t ContextLimitService::serve(const ipc::LimitRaise& command) {
   Driver& driver = context_.worker.driver;
-  const std::uint64_t before = driver.raise_limit(command.limit, 0);
+  const std::uint64_t before = driver.raise_context_limit(command.limit, 0);
   if (command.at_least <= before) return before;
   const std::uint64_t unit = bytes_per_unit(command.limit, driver.device());
   if (unit != 0 && command.at_least > driver.device().memory_bytes) {
@@ -25,7 +25,7 @@ std::uint64_t ContextLimitService::serve(const ipc::LimitRaise& command) {
   Account& account = *context_.client.terms.account();
   Lease charge =
       account.tightest() != nullptr ? account.charge((command.at_least - before) * unit) : nullptr;
-  const std::uint64_t value = driver.raise_limit(command.limit, command.at_least);
+  const std::uint64_t value = driver.raise_context_limit(command.limit, command.at_least);
   if (charge && unit != 0 && value > before) charges_.push_back(std::move(charge));
   return value;
 }

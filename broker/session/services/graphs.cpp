@@ -98,8 +98,8 @@ void GraphService::serve(const ipc::GraphUpdate& command, Bytes changes) {
     works->emplace_back(node, take_work(changes, graph, node));
     expect(!std::holds_alternative<ipc::Conditional>(works->back().second), "a bad update");
   }
-  // The payload is passed so that the scheduler counts it while the stream is parked.
-  context_.scheduler.submit(command.stream, payload,
+  // The payload is passed so that the sequencer counts it while the stream is parked.
+  context_.sequencer.submit(command.stream, payload,
                             [code = graph.code.get(), works](DriverStream&, Bytes) {
                               for (auto& [node, work] : *works) code->update(node, std::move(work));
                             });
@@ -110,11 +110,11 @@ void GraphService::serve(const ipc::GraphLaunch& command) {
   for (const auto& [node, ends] : graph.memory) {
     for (const ipc::Placement& end : ends) memory_.check(end.address, end.size);
   }
-  context_.scheduler.submit(
+  context_.sequencer.submit(
       command.stream, {},
       [code = graph.code.get(), &kernels = context_.client.kernels](DriverStream& stream, Bytes) {
         kernels.note_launch(nullptr);
-        stream.replay(*code);
+        stream.launch_graph(*code);
       });
 }
 

@@ -14,14 +14,14 @@ namespace ctxbroker::broker {
 class GraphService {
  public:
   GraphService(const SessionContext& context, MemoryService& memory, ModuleService& modules,
-               BlobService& blobs)
+               LargePayloadService& blobs)
       : context_(context), memory_(memory), modules_(modules), blobs_(blobs) {}
 
   ipc::Done serve(const ipc::GraphBuild& command);
   void serve(const ipc::GraphUpdate& command, Bytes changes);
   void serve(const ipc::GraphLaunch& command);
   void serve(const ipc::GraphDestroy& command) {
-    context_.scheduler.retire(graphs_.remove(command.graph));
+    context_.sequencer.retire(graphs_.remove(command.graph));
   }
 
  private:
@@ -39,7 +39,7 @@ class GraphService {
   SessionContext context_;
   MemoryService& memory_;
   ModuleService& modules_;
-  BlobService& blobs_;
+  LargePayloadService& blobs_;
   ObjectTable<std::shared_ptr<Graph>> graphs_{"graphs"};
 };
 

@@ -2,7 +2,7 @@
 
 namespace ctxbroker::broker {
 
-void BlobService::serve(const ipc::BlobWrite& command, Bytes piece) {
+void LargePayloadService::serve(const ipc::BlobWrite& command, Bytes piece) {
   if (command.offset == 0) blob_.clear();
   if (command.offset != blob_.size() || blob_.size() + piece.size() > ipc::kMaxBlobBytes) {
     throw Failure(Code::kProtocol, "a piece of the blob is out of place");
@@ -10,7 +10,7 @@ void BlobService::serve(const ipc::BlobWrite& command, Bytes piece) {
   ipc::append(blob_, piece);
 }
 
-WithTail<std::uint64_t> BlobService::serve(const ipc::BlobRead& command) {
+WithTail<std::uint64_t> LargePayloadService::serve(const ipc::BlobRead& command) {
   Bytes rest = blob_;
   std::ignore = ipc::take_bytes(rest, command.offset);
   WithTail<std::uint64_t> reply{blob_.size()};

@@ -7,7 +7,7 @@
 namespace ctxbroker::broker {
 
 /// The session's blob: a command's input or output that is too large for one record of the ring.
-class BlobService {
+class LargePayloadService {
  public:
   void serve(const ipc::BlobWrite& command, Bytes piece);
   WithTail<std::uint64_t> serve(const ipc::BlobRead& command);

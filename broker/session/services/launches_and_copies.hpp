@@ -6,10 +6,10 @@
 
 namespace ctxbroker::broker {
 
-/// Checks copies, fills and launches, and hands them to the scheduler.
-class WorkService {
+/// Checks copies, fills and launches, and hands them to the sequencer.
+class LaunchAndCopyService {
  public:
-  WorkService(const SessionContext& context, MemoryService& memory, ModuleService& modules)
+  LaunchAndCopyService(const SessionContext& context, MemoryService& memory, ModuleService& modules)
       : context_(context), memory_(memory), modules_(modules) {}
 
   void serve(const ipc::Copy& command);

@@ -12,13 +12,13 @@ MemoryService::MemoryService(const SessionContext& context)
 
 ipc::Done MemoryService::serve(const ipc::RangeAdd& command) {
   heap_->add_range(command.address, command.size);
-  noted_ranges_.push_back(context_.worker.packed_addresses.note(command.address, command.size));
+  noted_ranges_.push_back(context_.worker.reserved_ranges.note(command.address, command.size));
   return {};
 }
 
 ipc::Placement MemoryService::serve(const ipc::Allocate& command) {
   if (command.size == 0) throw Failure(Code::kInvalidValue, "cannot allocate 0 bytes");
-  context_.scheduler.poll();
+  context_.sequencer.poll();
   const BlockRef block = allocate(command);
   if (!block) return {.range_needed = ipc::round_up(command.size, ipc::kPageBytes)};
   return add(block->address, block);
@@ -96,7 +96,7 @@ void MemoryService::serve(const ipc::Free& command) {
   // A pair ends its second first, so the bytes count as retiring until they are back.
   auto retired = std::make_shared<std::pair<Lease, Region>>(
       account_->note_retiring(region.pinned ? 0 : region.size), region);
-  context_.scheduler.retire(retired);
+  context_.sequencer.retire(retired);
   regions_.erase(found);
 }
 
@@ -160,10 +160,11 @@ ipc::Placement MemoryService::serve(const ipc::ImportFromCuda& command) {
 }
 
 ipc::MemoryQuery::Reply MemoryService::serve(const ipc::MemoryQuery& /*command*/) {
-  context_.scheduler.poll();
+  context_.sequencer.poll();
   // Before the free memory is read, so that bytes which come back meanwhile are not missed.
   const Account* const job = account_->tightest();
-  const PendingFrees::Totals pending = context_.worker.pending_frees.of_others(*account_, job);
+  const ReclaimableMemory::Totals pending =
+      context_.worker.reclaimable_memory.of_others(*account_, job);
   const DeviceMemory device = context_.worker.driver.memory();
   const DeviceMemory memory = visible_memory(device);
   std::uint64_t free_soon = device.free + pending.bytes;

@@ -14,7 +14,7 @@ class MemoryService {
   ~MemoryService() { heap_->close(); }
 
   [[nodiscard]] Address serve(const ipc::RangeSuggest& command) const {
-    return context_.worker.packed_addresses.suggest(command);
+    return context_.worker.reserved_ranges.suggest(command);
   }
   ipc::Done serve(const ipc::RangeAdd& command);
   ipc::Placement serve(const ipc::Allocate& command);
@@ -35,7 +35,7 @@ class MemoryService {
   [[nodiscard]] ipc::Placement open(const BlockRef& block);
 
   [[nodiscard]] Account& account() const { return *account_; }
-  /// For virtual memory. Free ends the lease.
+  /// For virtual memory. An ipc::Free of the address ends the lease.
   void add_mapping(Address address, std::uint64_t size, Lease lease) {
     regions_.emplace(address, Region{size, nullptr, std::move(lease)});
   }
@@ -55,7 +55,7 @@ class MemoryService {
 
   ipc::Placement add(Address address, const BlockRef& block, Lease lease = nullptr);
   [[nodiscard]] BlockRef allocate(const ipc::Allocate& command);
-  /// As the job's limits leave it.
+  /// `memory`, reduced to what the job's memory limits allow.
   [[nodiscard]] DeviceMemory visible_memory(DeviceMemory memory) const;
   [[nodiscard]] BlockRef adopt(SharedWithCuda memory, Lease charge);
 

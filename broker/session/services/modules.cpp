@@ -58,7 +58,7 @@ WithTail<ipc::JitResult> ModuleService::serve(const ipc::ModuleLoad& command, By
 }
 
 void ModuleService::serve(const ipc::ModuleUnload& command) {
-  context_.scheduler.retire(modules_.at(command.module).lease);
+  context_.sequencer.retire(modules_.at(command.module).lease);
   const Module module = modules_.remove(command.module);
   for (const ipc::Id function : module.functions) functions_.remove(function);
   for (const Address variable : module.variables) memory_.remove_variable(variable);

@@ -9,7 +9,7 @@ namespace ctxbroker::broker {
 /// A session's code. Destroy it only when the session's work has finished.
 class ModuleService {
  public:
-  ModuleService(const SessionContext& context, MemoryService& memory, BlobService& blobs)
+  ModuleService(const SessionContext& context, MemoryService& memory, LargePayloadService& blobs)
       : context_(context), memory_(memory), blobs_(blobs) {}
 
   WithTail<ipc::JitResult> serve(const ipc::ModuleLoad& command, Bytes options);
@@ -64,7 +64,7 @@ class ModuleService {
 
   SessionContext context_;
   MemoryService& memory_;
-  BlobService& blobs_;
+  LargePayloadService& blobs_;
   ObjectTable<Module> modules_{"modules"};
   ObjectTable<Function> functions_{"kernels"};
   ObjectTable<std::unique_ptr<DriverLinker>> linkers_{"linkers"};

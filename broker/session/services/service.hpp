@@ -12,14 +12,14 @@
 #include "broker/session/control_writer.hpp"
 #include "broker/session/object_table.hpp"
 #include "broker/session/worker_state.hpp"
-#include "broker/streams/scheduler.hpp"
+#include "broker/streams/stream_sequencer.hpp"
 #include "ipc/socket.hpp"
 
 namespace ctxbroker::broker {
 
 struct SessionContext {
   WorkerState& worker;
-  Scheduler& scheduler;
+  StreamSequencer& sequencer;
   std::shared_ptr<ControlWriter> control_writer;
   const ipc::Socket& socket;
   ClientInfo& client;

@@ -3,21 +3,21 @@
 namespace ctxbroker::broker {
 
 ipc::Done StreamService::serve(const ipc::Poll& command) {
-  scheduler_.poll_exactly(command.slot, command.position);
+  sequencer_.poll_exactly(command.slot, command.position);
   return {};
 }
 
 void StreamService::serve(const ipc::EventRecord& command) {
-  set_mark(command.event, scheduler_.record(command.stream, command.timing != 0));
+  set_mark(command.event, sequencer_.record(command.stream, command.timing != 0));
 }
 
 void StreamService::serve(const ipc::EventWait& command) {
-  scheduler_.wait(command.stream, mark_of(command.event));
+  sequencer_.wait(command.stream, mark_of(command.event));
 }
 
 float StreamService::serve(const ipc::EventElapsed& command) {
-  const EventRef start = mark_of(command.start)->read().event;
-  const EventRef end = mark_of(command.end)->read().event;
+  const DriverEventRef start = mark_of(command.start)->read().event;
+  const DriverEventRef end = mark_of(command.end)->read().event;
   if (!start || !end) throw Failure(Code::kInvalidHandle, "an event has no time yet");
   return end->milliseconds_since(*start);
 }
@@ -25,14 +25,14 @@ float StreamService::serve(const ipc::EventElapsed& command) {
 void StreamService::serve(const ipc::EventDestroy& command) {
   if (events_.find(command.event) == nullptr) return;
   // Whoever opens a shared event later must find its record for as long as that may be running.
-  if (const auto event = events_.remove(command.event); event->shared) scheduler_.retire(event);
+  if (const auto event = events_.remove(command.event); event->shared) sequencer_.retire(event);
 }
 
 ipc::Done StreamService::serve(const ipc::EventShare& command) {
   events_.add(command.event, shared_events_.find_or_add(command.token, [] {
     auto finished = std::make_shared<Mark>();
     finished->issue(nullptr);
-    return std::make_shared<Event>(std::move(finished), true);
+    return std::make_shared<ClientEvent>(std::move(finished), true);
   }));
   return {};
 }
@@ -44,14 +44,14 @@ std::uint32_t StreamService::serve(const ipc::EventPoll& command) {
 }
 
 void StreamService::serve(const ipc::GateWait& command) {
-  scheduler_.wait(command.stream, gates_.add(command.gate, std::make_shared<Mark>()));
+  sequencer_.wait(command.stream, gates_.add(command.gate, std::make_shared<Mark>()));
 }
 
 void StreamService::set_mark(ipc::Id event, MarkRef mark) {
   if (const auto* const known = events_.find(event)) {
     (*known)->set_mark(std::move(mark));
   } else {
-    events_.add(event, std::make_shared<Event>(std::move(mark), false));
+    events_.add(event, std::make_shared<ClientEvent>(std::move(mark), false));
   }
 }
 

@@ -8,14 +8,14 @@ namespace ctxbroker::broker {
 class StreamService {
  public:
   explicit StreamService(const SessionContext& context)
-      : scheduler_(context.scheduler), shared_events_(context.worker.events) {}
+      : sequencer_(context.sequencer), shared_events_(context.worker.events) {}
 
-  void serve(const ipc::StreamOpen& command) { scheduler_.open(command.slot, command.priority); }
-  void serve(const ipc::StreamClose& command) { scheduler_.close(command.stream); }
-  void serve(const ipc::Watch& command) { scheduler_.watch(command.slot, command.position); }
+  void serve(const ipc::StreamOpen& command) { sequencer_.open(command.slot, command.priority); }
+  void serve(const ipc::StreamClose& command) { sequencer_.close(command.stream); }
+  void serve(const ipc::Watch& command) { sequencer_.watch(command.slot, command.position); }
   ipc::Done serve(const ipc::Poll& command);
   ipc::Done serve(const ipc::Flush& /*command*/) {
-    scheduler_.poll();
+    sequencer_.poll();
     return {};
   }
   void serve(const ipc::EventRecord& command);
@@ -35,9 +35,9 @@ class StreamService {
   void depart();
 
  private:
-  Scheduler& scheduler_;
-  Registry<ipc::Token, Event>& shared_events_;
-  ObjectTable<std::shared_ptr<Event>> events_{"events"};
+  StreamSequencer& sequencer_;
+  WeakRegistry<ipc::Token, ClientEvent>& shared_events_;
+  ObjectTable<std::shared_ptr<ClientEvent>> events_{"events"};
   ObjectTable<MarkRef> gates_{"host functions"};
 };
 

@@ -2,7 +2,7 @@
 
 namespace ctxbroker::broker {
 
-ipc::Done QueueService::serve(const ipc::QueueOpen& command, Bytes name) {
+ipc::Done TensorQueueService::serve(const ipc::QueueOpen& command, Bytes name) {
   if (name.empty() || name.size() > ipc::kMaxQueueName) {
     throw Failure(Code::kInvalidValue, "a queue's name must have 1 to ", ipc::kMaxQueueName,
                   " bytes");
@@ -17,7 +17,7 @@ ipc::Done QueueService::serve(const ipc::QueueOpen& command, Bytes name) {
   return {};
 }
 
-ipc::QueuePush::Reply QueueService::serve(const ipc::QueuePush& command) {
+ipc::QueuePush::Reply TensorQueueService::serve(const ipc::QueuePush& command) {
   TensorQueue::Entry entry{command.address != 0 ? memory_.block_at(command.address) : nullptr,
                            streams_.mark_of(command.event), command.label};
   const bool pushed = queues_.at(command.queue)->push(std::move(entry), context_.control_writer);
@@ -26,7 +26,7 @@ ipc::QueuePush::Reply QueueService::serve(const ipc::QueuePush& command) {
   return {pushed ? 1U : 0U};
 }
 
-ipc::QueuePop::Reply QueueService::serve(const ipc::QueuePop& command) {
+ipc::QueuePop::Reply TensorQueueService::serve(const ipc::QueuePop& command) {
   ipc::QueuePop::Reply reply{};
   const auto take = [&](const TensorQueue::Entry& entry) {
     streams_.set_mark(command.event, entry.ready);

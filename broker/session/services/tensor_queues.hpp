@@ -7,9 +7,9 @@
 namespace ctxbroker::broker {
 
 /// The tensor queues that a session has open.
-class QueueService {
+class TensorQueueService {
  public:
-  QueueService(const SessionContext& context, MemoryService& memory, StreamService& streams)
+  TensorQueueService(const SessionContext& context, MemoryService& memory, StreamService& streams)
       : context_(context), memory_(memory), streams_(streams) {}
 
   ipc::Done serve(const ipc::QueueOpen& command, Bytes name);

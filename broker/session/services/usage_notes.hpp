@@ -18,7 +18,7 @@ class UsageNoteService {
 
  private:
   ClientActivity& activity_;
-  RefusalCounts& refusals_;
+  UnsupportedCallCounts& refusals_;
 };
 
 }  // namespace ctxbroker::broker

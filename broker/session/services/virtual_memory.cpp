@@ -10,9 +10,9 @@ ipc::Done VirtualMemoryService::serve(const ipc::RangeReserve& command) {
     throw Failure(Code::kProtocol, "a bad address range");
   if (ranges_.size() >= kMaxRanges)
     throw Failure(Code::kLimit, "a session may reserve ", kMaxRanges, " ranges");
-  context_.scheduler.poll();
+  context_.sequencer.poll();
   Lease lease = context_.worker.driver.reserve(command.address, command.size);
-  Lease noted = context_.worker.packed_addresses.note(command.address, command.size);
+  Lease noted = context_.worker.reserved_ranges.note(command.address, command.size);
   ranges_[command.address] = {
       command.size, std::make_shared<Reservation>(Reservation{std::move(noted), std::move(lease)})};
   return {};
@@ -25,7 +25,7 @@ ipc::Done VirtualMemoryService::serve(const ipc::PagesCreate& command) {
   }
   if (command.size > driver.device().memory_bytes)
     throw Failure(Code::kOutOfMemory, "out of device memory");
-  context_.scheduler.poll();
+  context_.sequencer.poll();
   pages_.add(command.pages, Pages::create(driver, memory_.account(), command.size));
   return {};
 }
@@ -38,7 +38,7 @@ ipc::Done VirtualMemoryService::serve(const ipc::PagesMap& command) {
       pages->size > range->first + range->second.size - address) {
     throw Failure(Code::kInvalidValue, "the pages do not fit in one reserved range");
   }
-  context_.scheduler.poll();
+  context_.sequencer.poll();
   const std::shared_ptr<Reservation>& reservation = range->second.reservation;
   if (ipc::overlaps(reservation->mapped, address, pages->size)) {
     throw Failure(Code::kAddressTaken, "these addresses are still mapped");

@@ -5,7 +5,7 @@
 
 namespace ctxbroker::broker {
 
-/// Addresses and pages that a client pairs up by itself.
+/// CUDA's virtual memory calls: the client reserves addresses, creates pages, and maps them.
 class VirtualMemoryService {
  public:
   VirtualMemoryService(const SessionContext& context, MemoryService& memory)
@@ -23,9 +23,9 @@ class VirtualMemoryService {
   struct Mapped {
     std::uint64_t size;
   };
-  /// Its mappings keep it.
+  /// Stays alive while any mapping in the range exists.
   struct Reservation {
-    Lease noted;  // In PackedAddresses.
+    Lease noted;  // In ReservedRanges.
     Lease lease;
     ipc::RangeMap<Mapped> mapped;
   };

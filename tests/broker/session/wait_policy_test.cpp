@@ -42,7 +42,7 @@ TEST_F(WaitPolicies, AreNotPressedByAClientThatWaitsAfterEveryFewCommands) {
 
 TEST_F(WaitPolicies, CountASessionAsBusyForTwoMillisecondsAfterItsLastNews) {
   const auto wait_after = [&](ipc::Clock::duration waited) {
-    policy.wait([] { return true; }, waited, Scheduler::Urgency::kNever, ipc::kForever);
+    policy.wait([] { return true; }, waited, StreamSequencer::Urgency::kNever, ipc::kForever);
   };
   policy.note_command();
   wait_after(1999us);

@@ -61,7 +61,7 @@ class ModelGpu {
    public:
     Stream(ModelGpu& gpu, Queue& queue) : gpu_(gpu), queue_(queue) {}
 
-    broker::EventRef record(bool /*timing*/) override {
+    broker::DriverEventRef record(bool /*timing*/) override {
       return std::make_shared<Event>(queue_, last_);
     }
     void wait(const broker::DriverEvent& event) override {
@@ -79,7 +79,7 @@ class ModelGpu {
       FAIL();
     }
     void copy(const ipc::Box& /*box*/) override { FAIL(); }
-    void replay(broker::DriverGraph& /*graph*/) override { FAIL(); }
+    void launch_graph(broker::DriverGraph& /*graph*/) override { FAIL(); }
     void write(ipc::Address /*to*/, ipc::Bytes /*data*/) override { FAIL(); }
 
    private:

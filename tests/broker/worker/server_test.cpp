@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using test::eventually;
-using Kind = LinkMessage::Kind;
+using Kind = SupervisorMessage::Kind;
 
 /// A server on a thread of its own, with this object as its supervisor, and one client that has
 /// two kernels running.
@@ -51,7 +51,7 @@ class Worker {
     thread_.join();
   }
 
-  void send(LinkMessage message) {
+  void send(SupervisorMessage message) {
     on_loop([&] { link_.send(std::move(message)); });
   }
   void advance(ipc::Clock::duration by) {
@@ -102,7 +102,7 @@ class Worker {
     done.wait();
   }
 
-  void hear(const LinkMessage& message) {
+  void hear(const SupervisorMessage& message) {
     if (message.kind == Kind::kFailed) failure_ = message.text;
     if (message.kind == Kind::kReport)
       report_.set_value(ipc::read_full_report({.report_bytes = message.value}, message.fd));
@@ -115,7 +115,7 @@ class Worker {
   std::string failure_;
   std::promise<ipc::FullReport> report_;
   SupervisorLink link_{loop_, std::move(link_sockets_.second),
-                       [this](const LinkMessage& message) { hear(message); }, [] {}};
+                       [this](const SupervisorMessage& message) { hear(message); }, [] {}};
   Server server_;
   std::thread thread_{[this] { server_.run(); }};
   std::optional<ipc::Socket> client_socket_;

@@ -17,7 +17,7 @@ class Fabric {
   virtual ~Fabric() = default;
 
   /// Queues one group of all-reduces, reduces, broadcasts, sends and receives, whose peers and
-  /// roots are brokers. Their folds are sum, product, max or min. Throws if `exchange` is cut
+  /// roots are brokers. The reductions are sum, product, max or min. Throws if `exchange` is cut
   /// meanwhile.
   virtual void issue(std::span<const ipc::Operation> group, DriverStream& stream,
                      const std::shared_ptr<ByteExchange>& exchange) = 0;

@@ -11,7 +11,7 @@
 
 namespace ctxbroker::broker::remote {
 
-/// Byte streams to the other brokers of a communicator, for jobs that are running. Brokers are
+/// Byte streams to the other brokers of a communicator, for RemoteExecutor's tasks. Brokers are
 /// numbered as in the roster. Thread-safe.
 class ByteExchange {
  public:

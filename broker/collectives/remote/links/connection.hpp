@@ -19,7 +19,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   using OnMessage = std::function<void(const Message&)>;
   using OnEnd = std::function<void(const std::string& cause)>;
 
-  /// The other side starts as a stranger: it gets no beats, and must send a small message in time.
+  /// Until trust(), the other side gets no heartbeats, and must send a small message in time.
   Connection(Loop& loop, ipc::Fd socket, std::chrono::milliseconds patience);
 
   /// Call it before the loop's next turn, and again at any time.
@@ -42,7 +42,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Loop& loop_;
   ipc::Fd socket_;
   std::chrono::milliseconds patience_;
-  std::chrono::milliseconds silence_{0};  // Counted in ticks, so that a pause here blames nobody.
+  std::chrono::milliseconds silence_{
+      0};  // Counted in ticks, so that a pause of this process is not taken for the peer's silence.
   bool trusted_ = false;
   bool watching_writes_ = false;
   std::vector<std::byte> incoming_, outgoing_;

@@ -53,7 +53,7 @@ void LinkTable::admit(const ConnectionRef& stranger, const Message& first,
   if (!owner_.knows(first.secret) || (first.kind != Kind::kEnroll && first.kind != Kind::kHello))
     return;
   stranger->trust();
-  if (first.kind == Kind::kEnroll) return owner_.on_guest(stranger, first, listener);
+  if (first.kind == Kind::kEnroll) return owner_.on_enrollment(stranger, first, listener);
 
   Bytes body = first.body;
   const auto from = ipc::take<BrokerKey>(body);

@@ -27,7 +27,8 @@ class LinkTable {
     /// Whether a connection that starts with this secret may stay.
     [[nodiscard]] virtual bool knows(const ipc::Token& secret) const = 0;
     /// Takes over a connection that starts with kEnroll.
-    virtual void on_guest(const ConnectionRef& guest, const Message& first, ListenerRef port) = 0;
+    virtual void on_enrollment(const ConnectionRef& guest, const Message& first,
+                               ListenerRef port) = 0;
     /// A failure that this throws ends the link.
     virtual void on_message(const BrokerKey& from, const Message& message) = 0;
     virtual void on_loss(const BrokerKey& broker, const std::string& cause) = 0;

@@ -27,9 +27,9 @@ enum class Kind : std::uint32_t {
 
   // Between two brokers.
   kHello,  ///< The sender's BrokerKey.
-  kReady,
+  kAllArrived,
   kProposal,
-  kVeto,  ///< A OperationKey and a failure.
+  kVeto,  ///< An OperationKey and a failure.
   kDeparted,
   kSevered,  ///< A failure: the sender has lost a broker of this communicator.
   kData,     ///< Bytes of a ByteExchange.
@@ -72,13 +72,14 @@ struct Roster {
 };
 
 /// All the sender's ranks have arrived, with operations like this one.
-struct Ready {
+struct AllArrived {
   OperationKey key;
   ipc::Operation operation;
   std::uint64_t rank;
 };
 
-/// The sender has seen that every broker is ready. It will run the operation unless another vetoes.
+/// The sender has seen that the ranks of every broker have arrived. The sender will run the
+/// operation unless another vetoes.
 struct Proposal {
   OperationKey key;
   std::uint64_t counter;

@@ -1,6 +1,4 @@
 // Graphs: built by hand, captured, updated and nested.
-#include <thread>
-
 #include <set>
 #include <thread>
 

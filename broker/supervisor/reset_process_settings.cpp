@@ -1,4 +1,4 @@
-#include "broker/supervisor/inherited_settings.hpp"
+#include "broker/supervisor/reset_process_settings.hpp"
 
 #include <linux/mempolicy.h>
 #include <sched.h>

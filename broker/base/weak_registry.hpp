@@ -8,7 +8,7 @@ namespace ctxbroker::broker {
 
 /// Finds the objects that sessions share, without keeping them alive. Thread-safe.
 template <class Key, class T>
-class Registry {
+class WeakRegistry {
  public:
   [[nodiscard]] std::shared_ptr<T> find(const Key& key) {
     const std::lock_guard lock(mutex_);

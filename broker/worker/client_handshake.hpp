@@ -12,7 +12,8 @@ struct AdmittedClient {
   ipc::Fd control_memory;  ///< Holds the session's ipc::Control.
   ipc::Fd process;         ///< A pidfd, if the client sent one.
   std::unique_ptr<ClientInfo> info;
-  Lease followed;  ///< By PendingFrees, which uses the socket and `process` until the lease ends.
+  Lease followed;  ///< By ReclaimableMemory, which uses the socket and `process` until the lease
+                   ///< ends.
 };
 
 /// Reads the client's Hello, and makes all that session `number` needs except its thread. Throws

@@ -14,7 +14,7 @@ namespace ctxbroker::broker {
 ///
 /// It looks at each client's process itself, since a parent can reap a process, and allocate,
 /// before the worker's main thread has heard of the death.
-class PendingFrees {
+class ReclaimableMemory {
  public:
   struct Totals {
     std::uint64_t bytes = 0;

@@ -16,7 +16,7 @@ namespace ctxbroker::broker {
 ///
 /// A stream that reaches a pending Mark is parked: its later commands queue here, so the GPU only
 /// ever waits for work that it has already been given. Bad slots throw kProtocol.
-class Scheduler {
+class StreamSequencer {
  public:
   class Observer {
    public:
@@ -34,7 +34,7 @@ class Scheduler {
   /// Runs when its stream has come this far. An action whose stream never does is destroyed unused.
   using Action = std::function<void(IssuedStream&)>;
 
-  Scheduler(StreamFactory factory, Observer& observer, std::shared_ptr<Waker> waker)
+  StreamSequencer(StreamFactory factory, Observer& observer, std::shared_ptr<Waker> waker)
       : factory_(std::move(factory)), observer_(observer), waker_(std::move(waker)) {}
 
   void open(ipc::Slot slot, int priority);
@@ -95,7 +95,7 @@ class Scheduler {
     ipc::Slot slot;
     IssuedStream issued_stream;
     bool open = false;
-    bool busy = false;  // Whether it is in busy_.
+    bool unfinished = false;  // Whether it is in unfinished_.
     bool running = false;
     bool holding = false;  // Whether it is in holding_launches_.
     std::deque<Step> queue;
@@ -108,7 +108,7 @@ class Scheduler {
   };
 
   Stream& find(ipc::Slot slot);
-  /// Finds an open stream, and counts it as busy.
+  /// Finds an open stream, and counts it as unfinished.
   Stream& use(ipc::Slot slot);
   void enqueue(Stream& stream, Step step, bool counted = true);
   void pump(Stream& stream);
@@ -116,7 +116,8 @@ class Scheduler {
   bool execute(Stream& stream, Step& step);
   void advance(Stream& stream, std::uint64_t position);
   void set_stall(Stream& stream, const FailureRef& stall);
-  /// Publishes, and brings the three sets up to date. Returns whether there was news.
+  /// Publishes, and brings unfinished_, parked_ and polled_ up to date. Returns whether there was
+  /// news.
   bool settle(Stream& stream);
   void set_running(Stream& stream, bool running);
 
@@ -124,7 +125,7 @@ class Scheduler {
   Observer& observer_;
   std::shared_ptr<Waker> waker_;
   std::vector<std::unique_ptr<Stream>> streams_;
-  std::set<ipc::Slot> busy_;  // Parked, or perhaps running.
+  std::set<ipc::Slot> unfinished_;  // Parked, or perhaps running.
   std::set<ipc::Slot> parked_;
   std::set<ipc::Slot> polled_;
   std::vector<Stream*> holding_launches_;
@@ -135,7 +136,7 @@ class Scheduler {
 };
 
 template <class Work>
-void Scheduler::submit(ipc::Slot slot, Bytes payload, const Work& work) {
+void StreamSequencer::submit(ipc::Slot slot, Bytes payload, const Work& work) {
   Stream& stream = use(slot);
   if (stream.queue.empty()) {
     work(stream.issued_stream.stream(), payload);

@@ -1,4 +1,4 @@
-#include "broker/collectives/remote/remote_operation.hpp"
+#include "broker/collectives/remote/run_remote_operation.hpp"
 
 #include <algorithm>
 #include <thread>
@@ -48,7 +48,7 @@ std::uint64_t reciprocal(Element element, std::size_t size) {
 /// Waits for the stream's work, and calls `check` meanwhile.
 template <class Check>
 void await(DriverStream& stream, const Check& check) {
-  const EventRef end = stream.record(false);
+  const DriverEventRef end = stream.record(false);
   for (const ipc::Clock::time_point start = ipc::Clock::now(); !end->finished();) {
     check();
     std::this_thread::sleep_for(

@@ -1,4 +1,4 @@
-#include "broker/supervisor/daemon.hpp"
+#include "broker/supervisor/supervisor_main.hpp"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -14,9 +14,9 @@
 
 #include "broker/base/log.hpp"
 #include "broker/driver/cuda/driver.hpp"
-#include "broker/supervisor/inherited_settings.hpp"
-#include "broker/supervisor/metrics.hpp"
+#include "broker/supervisor/metrics_format.hpp"
 #include "broker/supervisor/metrics_server.hpp"
+#include "broker/supervisor/reset_process_settings.hpp"
 #include "broker/supervisor/socket_lock.hpp"
 #include "broker/supervisor/supervisor.hpp"
 #include "ipc/nvidia/gpu_name.hpp"

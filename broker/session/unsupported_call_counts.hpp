@@ -8,7 +8,7 @@
 namespace ctxbroker::broker {
 
 /// Counts the calls that the clients' drop-ins have refused, by name. Thread-safe.
-class RefusalCounts {
+class UnsupportedCallCounts {
  public:
   using Table = decltype(ipc::WorkerReport::refusals);
 

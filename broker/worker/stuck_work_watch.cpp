@@ -1,20 +1,20 @@
-#include "broker/worker/orphan_watch.hpp"
+#include "broker/worker/stuck_work_watch.hpp"
 
 namespace ctxbroker::broker {
 
 using namespace std::chrono_literals;
 
-OrphanWatch::OrphanWatch(Timers& timers, const ClientInfo& client,
-                         std::chrono::milliseconds timeout, OnStuck on_stuck)
+StuckWorkWatch::StuckWorkWatch(Timers& timers, const ClientInfo& client,
+                               std::chrono::milliseconds timeout, OnStuck on_stuck)
     : timers_(timers), client_(client), timeout_(timeout), on_stuck_(std::move(on_stuck)) {
   if (timeout_ > 0ms) look_later();
 }
 
-void OrphanWatch::look_later() {
+void StuckWorkWatch::look_later() {
   timer_ = timers_.after(timeout_ / 8 + 1ms, [this] { look(); });
 }
 
-void OrphanWatch::look() {
+void StuckWorkWatch::look() {
   const ClientActivity& activity = client_.activity;
   // In a call, the work may have ended unseen. Or the call waits for its own runaway kernel.
   const std::chrono::milliseconds limit = timeout_ * (activity.calling() ? 10 : 1);

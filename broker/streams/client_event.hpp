@@ -7,9 +7,10 @@
 namespace ctxbroker::broker {
 
 /// A client's event, which stands for the mark of its latest record. Thread-safe.
-class Event {
+class ClientEvent {
  public:
-  Event(MarkRef mark, bool between_sessions) : shared(between_sessions), mark_(std::move(mark)) {}
+  ClientEvent(MarkRef mark, bool between_sessions)
+      : shared(between_sessions), mark_(std::move(mark)) {}
 
   [[nodiscard]] MarkRef mark() {
     const std::lock_guard lock(mutex_);

@@ -12,9 +12,9 @@ namespace ctxbroker::broker {
 ///
 /// The search starts at a random place and wraps around. So a range that a client agreed with one
 /// broker is most likely free in another.
-class PackedAddresses {
+class ReservedRanges {
  public:
-  PackedAddresses();
+  ReservedRanges();
 
   /// Marks a range as taken until the lease ends.
   [[nodiscard]] Lease note(Address address, std::uint64_t size);

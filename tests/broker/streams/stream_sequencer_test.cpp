@@ -1,6 +1,6 @@
 // Schedulers and a communicator against a model: for each point in each stream, the set of tasks
 // that must have run before it.
-#include "broker/streams/scheduler.hpp"
+#include "broker/streams/stream_sequencer.hpp"
 
 #include <gtest/gtest.h>
 
@@ -23,8 +23,8 @@ constexpr ipc::Slot kStreams = 3;
 
 struct Client {
   explicit Client(test::ModelGpu& gpu)
-      : scheduler([&gpu](int) { return gpu.create_stream(); }, *control_writer, control_writer) {
-    for (ipc::Slot slot = 0; slot < kStreams; ++slot) scheduler.open(slot, 0);
+      : sequencer([&gpu](int) { return gpu.create_stream(); }, *control_writer, control_writer) {
+    for (ipc::Slot slot = 0; slot < kStreams; ++slot) sequencer.open(slot, 0);
   }
   [[nodiscard]] const ipc::StreamProgress& progress(ipc::Slot slot) const {
     return control_writer->control().streams[slot];
@@ -32,7 +32,7 @@ struct Client {
 
   std::shared_ptr<ControlWriter> control_writer =
       std::make_shared<ControlWriter>(ipc::create_shared_memory("test", sizeof(ipc::Control)));
-  Scheduler scheduler;
+  StreamSequencer sequencer;
 };
 
 class World : public testing::Test {
@@ -63,7 +63,7 @@ class World : public testing::Test {
   }
 
   void submit(std::uint32_t rank, ipc::Slot slot, std::uint64_t task) {
-    clients_[rank].scheduler.submit(slot, ipc::bytes_of(task),
+    clients_[rank].sequencer.submit(slot, ipc::bytes_of(task),
                                     [](DriverStream& stream, Bytes payload) {
                                       stream.fill({.value = ipc::take<std::uint64_t>(payload)});
                                     });
@@ -72,15 +72,15 @@ class World : public testing::Test {
   void post(std::uint32_t rank, ipc::Slot slot, std::uint64_t task, Kind kind = Kind::kAllReduce,
             std::uint32_t peer = 0, std::uint64_t count = 1) {
     Communicator::Posted posted = communicator_->post(rank, {task, task, count, peer, kind});
-    clients_[rank].scheduler.arrive(slot, std::move(posted.arrive));
-    clients_[rank].scheduler.wait(slot, std::move(posted.done), true);
+    clients_[rank].sequencer.arrive(slot, std::move(posted.arrive));
+    clients_[rank].sequencer.wait(slot, std::move(posted.done), true);
   }
 
   /// What a session's thread does between commands. Returns whether anything happened.
   bool turn(Client& client) {
     const bool woken = client.control_writer->take_wake();
-    if (woken) client.scheduler.resume();
-    return client.scheduler.poll() || woken;
+    if (woken) client.sequencer.resume();
+    return client.sequencer.poll() || woken;
   }
 
   void settle() {
@@ -118,7 +118,7 @@ class RandomWorld : public World {
 
   void add_command(std::uint32_t rank, ipc::Slot slot) {
     std::vector<Tasks>& before = before_[rank][slot];
-    Scheduler& scheduler = clients_[rank].scheduler;
+    StreamSequencer& sequencer = clients_[rank].sequencer;
     const auto add = [&](auto run) { programs_[rank].push_back([run] { return run(), true; }); };
     const std::uint64_t position = random_() % before.size();
     switch (random_() % 12) {
@@ -127,7 +127,7 @@ class RandomWorld : public World {
         Recorded& record = recorded_.emplace_back(Recorded{before.back()});
         before.push_back(before.back());
         return add([&, slot, timing = random_() % 2 == 0] {
-          record.mark = scheduler.record(slot, timing);
+          record.mark = sequencer.record(slot, timing);
         });
       }
       case 2:
@@ -136,7 +136,7 @@ class RandomWorld : public World {
         const Recorded& record = recorded_[recorded_.size() - 1 - random_() % recorded_.size() % 4];
         before.push_back(before.back() | record.before);
         programs_[rank].push_back(
-            [&, slot] { return record.mark && (scheduler.wait(slot, record.mark), true); });
+            [&, slot] { return record.mark && (sequencer.wait(slot, record.mark), true); });
         return;
       }
       case 4:
@@ -148,7 +148,7 @@ class RandomWorld : public World {
         for (const auto& stream : before_[rank]) all |= stream.back();
         return add([&, all] {
           ++retired_;
-          scheduler.retire(make_lease([this, all] {
+          sequencer.retire(make_lease([this, all] {
             EXPECT_TRUE(have_run(all)) << "memory was freed under running work";
             --retired_;
           }));
@@ -156,9 +156,9 @@ class RandomWorld : public World {
       }
       case 7:
         watched_.emplace_back(rank, slot, position);
-        return add([&, slot, position] { scheduler.watch(slot, position); });
+        return add([&, slot, position] { sequencer.watch(slot, position); });
       case 8:
-        return add([&, slot, position] { scheduler.poll_exactly(slot, position); });
+        return add([&, slot, position] { sequencer.poll_exactly(slot, position); });
       default: {
         const std::uint64_t task = new_task(before.back());
         before.push_back(Tasks(before.back()).set(task));
@@ -228,9 +228,9 @@ TEST_F(RandomWorld, KeepsEveryOrderAndNeverHangs) {
       EXPECT_GE(clients_[rank].progress(slot).completed, position);
     }
     for (std::uint32_t rank = 0; rank < kRanks; ++rank) {
-      EXPECT_EQ(clients_[rank].scheduler.urgency(), Scheduler::Urgency::kNever);
+      EXPECT_EQ(clients_[rank].sequencer.urgency(), StreamSequencer::Urgency::kNever);
       for (ipc::Slot slot = 0; slot < kStreams; ++slot) {
-        clients_[rank].scheduler.poll_exactly(slot, 0);
+        clients_[rank].sequencer.poll_exactly(slot, 0);
         EXPECT_EQ(clients_[rank].progress(slot).completed, before_[rank][slot].size() - 1);
       }
     }
@@ -238,9 +238,9 @@ TEST_F(RandomWorld, KeepsEveryOrderAndNeverHangs) {
 }
 
 TEST_F(World, MakesARealStreamOnlyForWork) {
-  Scheduler& scheduler = clients_[0].scheduler;
-  scheduler.wait(1, scheduler.record(0, false));
-  scheduler.close(2);
+  StreamSequencer& sequencer = clients_[0].sequencer;
+  sequencer.wait(1, sequencer.record(0, false));
+  sequencer.close(2);
   EXPECT_EQ(gpu_->streams_created(), 0U);
   EXPECT_EQ(clients_[0].progress(1).completed, 1U);
   submit(0, 1, new_task());
@@ -248,9 +248,9 @@ TEST_F(World, MakesARealStreamOnlyForWork) {
 }
 
 TEST_F(World, StallsEverythingBehindAFailedCollectiveUntilItsRankAborts) {
-  Scheduler& scheduler = clients_[0].scheduler;
+  StreamSequencer& sequencer = clients_[0].sequencer;
   post(0, 0, new_task());
-  scheduler.wait(1, scheduler.record(0, false));
+  sequencer.wait(1, sequencer.record(0, false));
   const std::uint64_t behind = new_task();
   const std::uint64_t beside = new_task();
   submit(0, 1, behind);
@@ -259,7 +259,7 @@ TEST_F(World, StallsEverythingBehindAFailedCollectiveUntilItsRankAborts) {
   settle();
   EXPECT_EQ(ran_, Tasks().set(beside));
   EXPECT_EQ(clients_[0].progress(1).stalled, 1U);
-  EXPECT_EQ(test::code_of([&] { scheduler.poll_exactly(1, 2); }), Code::kPeerFailed);
+  EXPECT_EQ(test::code_of([&] { sequencer.poll_exactly(1, 2); }), Code::kPeerFailed);
 
   communicator_->depart(0, Departure::kLeave);
   settle();
@@ -271,9 +271,9 @@ TEST_F(World, RunsWhatADeadRankHadPostedAndKeepsItsMemoryMeanwhile) {
   const std::uint64_t task = new_task();
   post(0, 0, task);
   communicator_->depart(0, Departure::kDeath);
-  clients_[0].scheduler.abandon(nullptr);
+  clients_[0].sequencer.abandon(nullptr);
   bool freed = false;
-  clients_[0].scheduler.retire(make_lease([&] { freed = ran_[task]; }));
+  clients_[0].sequencer.retire(make_lease([&] { freed = ran_[task]; }));
   post(1, 0, task);
   settle();
   post(2, 0, task);
@@ -288,7 +288,7 @@ TEST_F(World, DropsADeadRanksWorkBehindAMismatchAndFailsItsLaterCollectives) {
   for (std::uint32_t rank = 0; rank < kRanks; ++rank) post(rank, 0, later);
   post(1, 1, new_task(), Kind::kReceive, 0, 6);
   communicator_->depart(0, Departure::kDeath);
-  clients_[0].scheduler.abandon(nullptr);
+  clients_[0].sequencer.abandon(nullptr);
   settle();
   EXPECT_TRUE(ran_.none());
   EXPECT_EQ(test::code_of([&] { std::ignore = communicator_->status(1); }), Code::kMismatch);
@@ -301,13 +301,13 @@ TEST_F(World, FreesDeadRanksThatWaitForEachOther) {
     post(rank, 0, new_task(), Kind::kSend, 1 - rank);
     post(rank, 0, new_task(), Kind::kReceive, 1 - rank);
     communicator_->depart(rank, Departure::kDeath);
-    clients_[rank].scheduler.abandon(nullptr);
-    clients_[rank].scheduler.retire(make_lease([&] { ++freed; }));
+    clients_[rank].sequencer.abandon(nullptr);
+    clients_[rank].sequencer.retire(make_lease([&] { ++freed; }));
   }
-  communicator_->fail_orphans(std::chrono::hours(1));
+  communicator_->fail_operations_of_dead_ranks(std::chrono::hours(1));
   settle();
   EXPECT_EQ(freed, 0);
-  communicator_->fail_orphans({});
+  communicator_->fail_operations_of_dead_ranks({});
   settle();
   EXPECT_EQ(freed, 2);
 }

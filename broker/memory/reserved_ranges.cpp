@@ -1,4 +1,4 @@
-#include "broker/memory/packed_addresses.hpp"
+#include "broker/memory/reserved_ranges.hpp"
 
 #include <bit>
 
@@ -8,11 +8,11 @@ namespace ctxbroker::broker {
 
 using ipc::kPackedBand;
 
-PackedAddresses::PackedAddresses()
+ReservedRanges::ReservedRanges()
     : origin_(kPackedBand.begin +
               ipc::random_token()[0] % (kPackedBand.size() / ipc::kRangeStep) * ipc::kRangeStep) {}
 
-Lease PackedAddresses::note(Address address, std::uint64_t size) {
+Lease ReservedRanges::note(Address address, std::uint64_t size) {
   const std::lock_guard lock(mutex_);
   return make_lease([this, entry = taken_.emplace(address, size)] {
     const std::lock_guard again(mutex_);
@@ -20,7 +20,7 @@ Lease PackedAddresses::note(Address address, std::uint64_t size) {
   });
 }
 
-Address PackedAddresses::suggest(const ipc::RangeSuggest& wanted) const {
+Address ReservedRanges::suggest(const ipc::RangeSuggest& wanted) const {
   if (wanted.size == 0 || std::max(wanted.size, wanted.alignment) > ipc::kMaxRangeBytes ||
       !std::has_single_bit(wanted.alignment) || wanted.after >= kPackedBand.end) {
     throw Failure(Code::kProtocol, "a bad address range");
@@ -33,8 +33,8 @@ Address PackedAddresses::suggest(const ipc::RangeSuggest& wanted) const {
   return gap != 0 ? gap : find_gap(kPackedBand.begin, origin_, wanted);
 }
 
-Address PackedAddresses::find_gap(Address first, Address last,
-                                  const ipc::RangeSuggest& wanted) const {
+Address ReservedRanges::find_gap(Address first, Address last,
+                                 const ipc::RangeSuggest& wanted) const {
   const std::uint64_t alignment = std::max(wanted.alignment, ipc::kRangeStep);
   Address gap = ipc::round_up(first, alignment);
   for (const auto& [address, size] : taken_) {

@@ -5,10 +5,10 @@
 namespace ctxbroker::broker {
 
 /// The systemd that started this process, if one did and wants to hear from it.
-class ServiceManager {
+class SystemdNotifier {
  public:
   /// Takes $NOTIFY_SOCKET out of the environment, so that no child has it.
-  ServiceManager();
+  SystemdNotifier();
 
   /// `state` is as for sd_notify(3).
   void notify(const std::string& state) const;

@@ -1,4 +1,4 @@
-#include "broker/worker/admission.hpp"
+#include "broker/worker/client_handshake.hpp"
 
 namespace ctxbroker::broker {
 
@@ -15,8 +15,8 @@ AdmittedClient admit(WorkerState& worker, std::uint64_t number, const ipc::Socke
   client.info = std::make_unique<ClientInfo>(
       worker, number, visible_pid != 0 ? visible_pid : hello.opening.greeting.pid, hello,
       std::make_shared<ControlWriter>(client.control_memory));
-  client.followed =
-      worker.pending_frees.follow(client.info->terms.account(), socket.fd(), client.process.get());
+  client.followed = worker.reclaimable_memory.follow(client.info->terms.account(), socket.fd(),
+                                                     client.process.get());
   return client;
 }
 

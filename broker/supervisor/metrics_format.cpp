@@ -1,4 +1,4 @@
-#include "broker/supervisor/metrics.hpp"
+#include "broker/supervisor/metrics_format.hpp"
 
 #include <functional>
 

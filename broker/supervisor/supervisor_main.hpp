@@ -1,4 +1,4 @@
-// The supervisor as a process: its GPU, its lock and its way into the background.
+// The supervisor's entry point: finds the GPU, takes the lock, and detaches if asked.
 #pragma once
 
 #include <exception>

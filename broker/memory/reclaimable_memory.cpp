@@ -1,10 +1,10 @@
-#include "broker/memory/pending_frees.hpp"
+#include "broker/memory/reclaimable_memory.hpp"
 
 #include <poll.h>
 
 namespace ctxbroker::broker {
 
-Lease PendingFrees::follow(std::shared_ptr<const Account> account, int socket, int process) {
+Lease ReclaimableMemory::follow(std::shared_ptr<const Account> account, int socket, int process) {
   const std::lock_guard lock(mutex_);
   sessions_.push_front({std::move(account), socket, process});
   return make_lease([this, entry = sessions_.begin()] {
@@ -13,7 +13,7 @@ Lease PendingFrees::follow(std::shared_ptr<const Account> account, int socket, i
   });
 }
 
-PendingFrees::Totals PendingFrees::of_others(const Account& own, const Account* limit) {
+ReclaimableMemory::Totals ReclaimableMemory::of_others(const Account& own, const Account* limit) {
   constexpr std::chrono::seconds kMoments(2);
   const std::lock_guard lock(mutex_);
   std::vector<pollfd> signs;

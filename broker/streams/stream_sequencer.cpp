@@ -1,4 +1,4 @@
-#include "broker/streams/scheduler.hpp"
+#include "broker/streams/stream_sequencer.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -25,39 +25,40 @@ std::vector<ipc::Slot> snapshot(const std::set<ipc::Slot>& set) { return {set.be
 
 }  // namespace
 
-Scheduler::Stream& Scheduler::find(ipc::Slot slot) {
+StreamSequencer::Stream& StreamSequencer::find(ipc::Slot slot) {
   if (slot >= streams_.size()) throw Failure(Code::kProtocol, "there is no stream ", slot);
   return *streams_[slot];
 }
 
-Scheduler::Stream& Scheduler::use(ipc::Slot slot) {
+StreamSequencer::Stream& StreamSequencer::use(ipc::Slot slot) {
   Stream& stream = find(slot);
   if (!stream.open) throw Failure(Code::kProtocol, "stream ", slot, " is closed");
-  if (stream.busy) return stream;
-  busy_.insert(slot);
-  stream.busy = true;
+  if (stream.unfinished) return stream;
+  unfinished_.insert(slot);
+  stream.unfinished = true;
   set_running(stream, true);
   return stream;
 }
 
-void Scheduler::open(ipc::Slot slot, int priority) {
+void StreamSequencer::open(ipc::Slot slot, int priority) {
   if (slot == streams_.size() && slot < ipc::kMaxStreams) {
     streams_.emplace_back(new Stream{slot, IssuedStream(factory_)});
   }
   Stream& stream = find(slot);
-  if (stream.open || stream.busy) throw Failure(Code::kProtocol, "stream ", slot, " is in use");
+  if (stream.open || stream.unfinished)
+    throw Failure(Code::kProtocol, "stream ", slot, " is in use");
   stream.open = true;
   stream.issued_stream.set_priority(priority);
 }
 
-void Scheduler::close(ipc::Slot slot) {
+void StreamSequencer::close(ipc::Slot slot) {
   Stream& stream = use(slot);
   stream.open = false;
   // A lease has it polled to its end, after which the client may reuse the slot.
   enqueue(stream, {.kind = Step::Kind::kClose, .leases = {Lease()}});
 }
 
-MarkRef Scheduler::record(ipc::Slot slot, bool timing) {
+MarkRef StreamSequencer::record(ipc::Slot slot, bool timing) {
   Stream& stream = use(slot);
   auto mark = std::make_shared<Mark>();
   mark->stall(stream.stall);
@@ -65,15 +66,15 @@ MarkRef Scheduler::record(ipc::Slot slot, bool timing) {
   return mark;
 }
 
-void Scheduler::wait(ipc::Slot slot, MarkRef mark, bool follows) {
+void StreamSequencer::wait(ipc::Slot slot, MarkRef mark, bool follows) {
   enqueue(use(slot), {.kind = Step::Kind::kWait, .mark = std::move(mark), .follows = follows});
 }
 
-void Scheduler::arrive(ipc::Slot slot, Action action) {
+void StreamSequencer::arrive(ipc::Slot slot, Action action) {
   enqueue(use(slot), {.kind = Step::Kind::kAction, .action = std::move(action)}, false);
 }
 
-void Scheduler::enqueue(Stream& stream, Step step, bool counted) {
+void StreamSequencer::enqueue(Stream& stream, Step step, bool counted) {
   if (step.kind != Step::Kind::kWait && queued_bytes_ > kMaxQueuedBytes) {
     throw Failure(Code::kLimit, "over 1 GiB of commands wait behind collectives");
   }
@@ -83,7 +84,7 @@ void Scheduler::enqueue(Stream& stream, Step step, bool counted) {
   if (stream.queue.size() == 1) pump(stream);
 }
 
-void Scheduler::pump(Stream& stream) {
+void StreamSequencer::pump(Stream& stream) {
   set_running(stream, true);
   // A step stays queued until it is done, so that a failure cannot end its leases early.
   while (!stream.queue.empty() && execute(stream, stream.queue.front())) {
@@ -97,7 +98,7 @@ void Scheduler::pump(Stream& stream) {
   settle(stream);
 }
 
-bool Scheduler::execute(Stream& stream, Step& step) {
+bool StreamSequencer::execute(Stream& stream, Step& step) {
   IssuedStream& issued_stream = stream.issued_stream;
   switch (step.kind) {
     case Step::Kind::kAction:
@@ -135,7 +136,7 @@ bool Scheduler::execute(Stream& stream, Step& step) {
   return true;
 }
 
-void Scheduler::advance(Stream& stream, std::uint64_t position) {
+void StreamSequencer::advance(Stream& stream, std::uint64_t position) {
   stream.issued_stream.advance(position);
   if (stream.issued_stream.holds_launches()) {
     if (!std::exchange(stream.holding, true)) holding_launches_.push_back(&stream);
@@ -148,7 +149,7 @@ void Scheduler::advance(Stream& stream, std::uint64_t position) {
   settle(stream);
 }
 
-void Scheduler::set_stall(Stream& stream, const FailureRef& stall) {
+void StreamSequencer::set_stall(Stream& stream, const FailureRef& stall) {
   if (stream.stall == stall) return;
   stream.stall = stall;
   for (const Step& step : stream.queue) {
@@ -156,12 +157,12 @@ void Scheduler::set_stall(Stream& stream, const FailureRef& stall) {
   }
 }
 
-bool Scheduler::settle(Stream& stream) {
+bool StreamSequencer::settle(Stream& stream) {
   const IssuedStream& issued_stream = stream.issued_stream;
   const bool parked = !stream.queue.empty();
   if (!issued_stream.may_be_running()) stream.issued_stream.checkpoint();
-  stream.busy = parked || issued_stream.may_be_running();
-  set_member(busy_, stream.slot, stream.busy);
+  stream.unfinished = parked || issued_stream.may_be_running();
+  set_member(unfinished_, stream.slot, stream.unfinished);
   set_member(parked_, stream.slot, parked);
   set_member(polled_, stream.slot,
              issued_stream.holds_leases() ||
@@ -176,15 +177,15 @@ bool Scheduler::settle(Stream& stream) {
   return true;
 }
 
-void Scheduler::set_running(Stream& stream, bool running) {
+void StreamSequencer::set_running(Stream& stream, bool running) {
   if (stream.running != running) running_ = running ? running_ + 1 : running_ - 1;
   stream.running = running;
   const std::pair now(running_ > 0, !parked_.empty());
   if (now != std::exchange(noted_, now)) observer_.note_streams(now.first, now.second);
 }
 
-void Scheduler::retire(const Lease& lease) {
-  for (const ipc::Slot slot : snapshot(busy_)) {
+void StreamSequencer::retire(const Lease& lease) {
+  for (const ipc::Slot slot : snapshot(unfinished_)) {
     Stream& stream = *streams_[slot];
     if (stream.queue.empty()) {
       stream.issued_stream.hold(lease);
@@ -195,7 +196,7 @@ void Scheduler::retire(const Lease& lease) {
   }
 }
 
-void Scheduler::watch(ipc::Slot slot, std::uint64_t position) {
+void StreamSequencer::watch(ipc::Slot slot, std::uint64_t position) {
   Stream& stream = find(slot);
   if (position > stream.submitted) {
     throw Failure(Code::kProtocol, "stream ", slot, " has no position ", position);
@@ -210,14 +211,14 @@ void Scheduler::watch(ipc::Slot slot, std::uint64_t position) {
   settle(stream);
 }
 
-void Scheduler::poll_exactly(ipc::Slot slot, std::uint64_t position) {
+void StreamSequencer::poll_exactly(ipc::Slot slot, std::uint64_t position) {
   Stream& stream = find(slot);
   stream.issued_stream.poll_exactly();
   settle(stream);
   if (stream.stall && position > stream.issued_stream.issued()) throw Failure(*stream.stall);
 }
 
-bool Scheduler::poll() {
+bool StreamSequencer::poll() {
   bool moved = false;
   for (auto next = polled_.begin(); next != polled_.end();) {
     Stream& stream = *streams_[*next++];
@@ -227,7 +228,7 @@ bool Scheduler::poll() {
   return moved;
 }
 
-void Scheduler::flush_launches_older_than(ipc::Clock::time_point deadline) {
+void StreamSequencer::flush_launches_older_than(ipc::Clock::time_point deadline) {
   for (Stream* const stream : holding_launches_)
     stream->issued_stream.flush_launches_older_than(deadline);
   std::erase_if(holding_launches_, [](Stream* stream) {
@@ -236,14 +237,14 @@ void Scheduler::flush_launches_older_than(ipc::Clock::time_point deadline) {
   });
 }
 
-void Scheduler::survey() {
-  for (const ipc::Slot slot : snapshot(busy_)) {
+void StreamSequencer::survey() {
+  for (const ipc::Slot slot : snapshot(unfinished_)) {
     streams_[slot]->issued_stream.poll_exactly();
     settle(*streams_[slot]);
   }
 }
 
-Scheduler::Urgency Scheduler::urgency() const {
+StreamSequencer::Urgency StreamSequencer::urgency() const {
   if (polled_.empty()) return Urgency::kNever;
   const bool watched = std::ranges::any_of(polled_, [&](ipc::Slot slot) {
     return streams_[slot]->issued_stream.completed() < streams_[slot]->watched;
@@ -251,11 +252,11 @@ Scheduler::Urgency Scheduler::urgency() const {
   return watched ? Urgency::kNow : Urgency::kSometime;
 }
 
-void Scheduler::resume() {
+void StreamSequencer::resume() {
   for (const ipc::Slot slot : snapshot(parked_)) pump(*streams_[slot]);
 }
 
-void Scheduler::abandon(const FailureRef& failure) {
+void StreamSequencer::abandon(const FailureRef& failure) {
   abandoned_ = true;
   for (const auto& stream : streams_) {
     stream->watched = 0;

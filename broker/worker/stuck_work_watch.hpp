@@ -10,15 +10,15 @@ namespace ctxbroker::broker {
 
 /// Watches the work that a dead client has left, and reports it if it is stuck on the GPU. For the
 /// thread of `timers`.
-class OrphanWatch {
+class StuckWorkWatch {
  public:
   using OnStuck = std::function<void(const std::string& cause)>;
 
   /// Calls `on_stuck` once, when the client has had running work and no progress for `timeout`. A
   /// `timeout` of 0 means never. `client` must outlive the watch.
-  OrphanWatch(Timers& timers, const ClientInfo& client, std::chrono::milliseconds timeout,
-              OnStuck on_stuck);
-  OrphanWatch(const OrphanWatch&) = delete;
+  StuckWorkWatch(Timers& timers, const ClientInfo& client, std::chrono::milliseconds timeout,
+                 OnStuck on_stuck);
+  StuckWorkWatch(const StuckWorkWatch&) = delete;
 
  private:
   void look_later();

@@ -1,4 +1,4 @@
-#include "broker/supervisor/systemd.hpp"
+#include "broker/supervisor/systemd_notifier.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -11,14 +11,14 @@
 
 namespace ctxbroker::broker {
 
-ServiceManager::ServiceManager() {
+SystemdNotifier::SystemdNotifier() {
   address_ = util::setting("NOTIFY_SOCKET");
   unsetenv("NOTIFY_SOCKET");
   if (address_.starts_with('@')) address_[0] = '\0';
 }
 
 // One datagram is the whole protocol, and libsystemd would be the daemon's only shared dependency.
-void ServiceManager::notify(const std::string& state) const {
+void SystemdNotifier::notify(const std::string& state) const {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (address_.empty() || address_.size() > sizeof address.sun_path) return;
   address_.copy(address.sun_path, address_.size());
