@@ -32,7 +32,7 @@ if(CTXBROKER_WERROR)
   add_compile_options(-Werror)
 endif()
 if(CTXBROKER_SANITIZE)
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1")  # With instrumentation, -O1 compiles much more slowly.
   add_compile_options(-fsanitize=${CTXBROKER_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${CTXBROKER_SANITIZE})

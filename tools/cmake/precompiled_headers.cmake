@@ -15,6 +15,9 @@ function(ctxbroker_header_set name)
 endfunction()
 
 function(ctxbroker_use_header_set set)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    return()  # clang refuses a set that was built with other definitions.
+  endif()
   foreach(target ${ARGN})
     target_precompile_headers(${target} REUSE_FROM ${set})
     target_compile_options(${target} PRIVATE -fPIC)  # A program would otherwise get -fPIE.
