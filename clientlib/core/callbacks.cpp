@@ -49,6 +49,7 @@ bool Callbacks::run_next() {
   };
   if (!session_->channel.wait(take_due, Clock::now() + std::chrono::seconds(1))) return false;
   due.front().callback(Code::kOk);
+  session_->progress.note_callback();
   session_->channel.post(ipc::GateOpen{due.front().gate});
   return true;
 }

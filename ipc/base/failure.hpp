@@ -64,6 +64,16 @@ class Failure : public std::runtime_error {
   explicit Failure(Code code, const Parts&... parts)
       : std::runtime_error(text(parts...)), code_(code) {}
 
+  /// Copies the text. The base class would share it by a count that ThreadSanitizer cannot see, and
+  /// failures are copied between threads.
+  Failure(const Failure& other)
+      : std::runtime_error(other.what()),
+        code_(other.code_),
+        ended_session_(other.ended_session_) {}
+  Failure(Failure&&) noexcept = default;
+  Failure& operator=(const Failure& other) { return *this = Failure(other); }
+  Failure& operator=(Failure&&) noexcept = default;
+
   /// "cannot <action>: <the text of `error`>".
   [[nodiscard]] static Failure system(std::string_view action, int error = errno);
 

@@ -18,7 +18,7 @@ bool broker_accepts(const ReserveInBroker& reserve_in_broker, Address address) {
 
 Reserved at_random(Channel& /*channel*/, const ipc::RangeSuggest& wanted,
                    const ReserveInBroker& reserve_in_broker) {
-  constexpr int kAttempts = 16;
+  constexpr int kAttempts = 64;  // Under ThreadSanitizer, 256 clients fill over half the band.
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     Reserved range = ipc::AddressReservation::scattered(wanted.size, wanted.alignment);
     if (!range || broker_accepts(reserve_in_broker, range->address())) return range;

@@ -34,8 +34,13 @@ class Progress {
   /// From what the broker has published, which may lag.
   [[nodiscard]] bool known_reached(Point point) const {
     channel_.check();
-    return completed(point.slot) >= point.position;
+    if (completed(point.slot) < point.position) return false;
+    std::ignore = callbacks_run_.load(std::memory_order_acquire);
+    return true;
   }
+  /// Call after a host function has run, and before its gate opens. Progress comes by way of the
+  /// broker, so only this shows ThreadSanitizer that a later wait may read what the function wrote.
+  void note_callback() { callbacks_run_.fetch_add(1, std::memory_order_release); }
 
   // These throw the cause if a failed collective holds the point up.
 
@@ -55,6 +60,7 @@ class Progress {
   Channel& channel_;
   std::deque<Counter> counters_;  // This and `closed_` are guarded by the channel's lock.
   std::vector<ipc::Slot> closed_;
+  std::atomic<unsigned> callbacks_run_ = 0;
 };
 
 }  // namespace ctxbroker::core
