@@ -3,7 +3,7 @@
 namespace ctxbroker::cuda {
 namespace {
 
-/// Nodes pair up by the order in which they were added. Child graphs must match too.
+/// Nodes pair up by the order in which they were added. It does not look into child graphs.
 CUgraphExecUpdateResultInfo compare(const Graph& old_graph, const Graph& new_graph) {
   const auto& old_nodes = old_graph.nodes();
   const auto& new_nodes = new_graph.nodes();
@@ -18,10 +18,6 @@ CUgraphExecUpdateResultInfo compare(const Graph& old_graph, const Graph& new_gra
     }
     if (node->work.index() != twin.work.index())
       return {CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node->handle()};
-    if (const auto* child = std::get_if<ChildWork>(&node->work)) {
-      const auto inner = compare(*std::get<ChildWork>(twin.work).graph, *child->graph);
-      if (inner.result != CU_GRAPH_EXEC_UPDATE_SUCCESS) return inner;
-    }
   }
   return {CU_GRAPH_EXEC_UPDATE_SUCCESS};
 }
@@ -81,8 +77,6 @@ void Executable::set(Node& twin, const Work& work, bool enabled) {
     for (std::size_t i = 0; i < inner.size(); ++i) take_work(*graphs_in(twin.work)[i], *inner[i]);
     return;
   }
-  require(!std::holds_alternative<ChildWork>(work), "the new child graph has another topology",
-          CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
   if (plan_ && (!inner.empty() || !plan_->update(twin, work, enabled))) plan_.reset();
   twin.work = clone_work(work);
   twin.enabled = enabled;

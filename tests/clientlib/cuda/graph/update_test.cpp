@@ -55,7 +55,7 @@ CLIENT_TEST(GraphUpdates, ReachNodesInChildGraphsAtAnyDepth) {
   EXPECT_THAT(run_and_read(executable, words, client.stream), Each(12U));
 }
 
-CLIENT_TEST(GraphUpdates, FailForAChildGraphOfAnotherTopology) {
+CLIENT_TEST(GraphUpdates, TakeAChildGraphOfAnotherTopology) {
   const CUdeviceptr words = filled(1);
   CUgraph one = new_graph();
   add_triple(client, one, {}, words, 1);
@@ -68,11 +68,11 @@ CLIENT_TEST(GraphUpdates, FailForAChildGraphOfAnotherTopology) {
   CUgraphExec executable = instantiate(first);
 
   CUgraphExecUpdateResultInfo info{};
-  EXPECT_EQ(cuGraphExecUpdate(executable, second, &info), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
-  EXPECT_EQ(info.result, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED);
-  EXPECT_EQ(cuGraphExecChildGraphNodeSetParams(executable, child, two),
-            CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
-  EXPECT_THAT(run_and_read(executable, words, client.stream), Each(4U));
+  // NVIDIA's driver refuses both, but programs written for ctxbroker may rely on them.
+  OK(cuGraphExecUpdate(executable, second, &info));
+  EXPECT_THAT(run_and_read(executable, words, client.stream), Each(17U));
+  OK(cuGraphExecChildGraphNodeSetParams(executable, child, one));
+  EXPECT_THAT(run_and_read(executable, words, client.stream), Each(52U));
 }
 
 CLIENT_TEST(GraphUpdates, LeaveLaunchesThatStillWaitAsTheyWere) {
