@@ -25,10 +25,11 @@ struct ClientReport {
   std::uint64_t session = 0;
   std::int32_t pid = 0;
   Priority priority = Priority::kNormal;
-  std::uint8_t attached = 0, running = 0;  ///< Not bools, as a message may hold any byte.
+  std::uint8_t attached = 0, running = 0,
+               blocked = 0;  ///< Not bools, as a message may hold any byte.
   ProcessNames names;
   FixedText<48> job;
-  FixedText<200> waiting_for;
+  FixedText<400> waiting_for;
   std::bitset<256> devices;
   std::uint64_t device_bytes = 0, pinned_bytes = 0;
   std::uint64_t limit_bytes = 0, limited_bytes = 0;

@@ -19,17 +19,21 @@ struct StreamProgress {
   std::atomic<std::uint64_t> stalled;    ///< If not 0, a failed collective holds up this position.
 };
 
-/// All zero at first. Outside `ring`, `sleepers` and the bells, the broker acts on nothing that
-/// it reads here. The client only reads, but for setting `failure` when it finds the broker dead.
+/// All zero at first. Outside `ring`, `sleepers`, `closed` and the bells, the broker acts on
+/// nothing that it reads here. The client only reads, but for setting `failure` when it finds the
+/// broker dead.
 struct Control {
   alignas(128) Bell broker_bell;        ///< For new commands.
   alignas(128) Bell client_bell;        ///< For room in the ring, and for every field below.
   std::atomic<std::uint32_t> sleepers;  ///< The client's threads that wait for it. For reports.
+  std::atomic<std::uint32_t> closed;    ///< Set by a client that ends the session, and lives on.
 
   alignas(128) std::atomic<Code> failure;  ///< Ends the session. Stored after `failure_text`.
   std::atomic<std::uint32_t> may_spin;     ///< Whether the machine has cores to spare.
   std::atomic<std::uint64_t> news;         ///< Grows when a queue or a communicator changes.
   FixedText<1000> failure_text;
+  std::atomic<std::uint64_t> notices;  ///< Stored after `notice`.
+  FixedText<1000> notice;              ///< Why the client waits so long, for its user.
 
   alignas(128) std::atomic<std::uint64_t> replies;  ///< Stored after the three fields below.
   Code reply_code;

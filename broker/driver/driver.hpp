@@ -1,4 +1,7 @@
 // What the broker needs from a GPU. Every call may throw ipc::Failure; destructors never do.
+//
+// A call that *stalls* waits for all running work, and holds up every stream meanwhile. Make such
+// calls only through the DrainCoordinator.
 #pragma once
 
 #include <atomic>
@@ -23,27 +26,44 @@ using ipc::Code;
 using ipc::Failure;
 
 /// The point in a stream at which it was recorded. Thread-safe.
-class DriverEvent {
+class DriverProgress {
  public:
-  virtual ~DriverEvent() = default;
+  virtual ~DriverProgress() = default;
   [[nodiscard]] virtual bool finished() const = 0;
+};
+using DriverProgressRef = std::shared_ptr<const DriverProgress>;
+
+/// A point that other streams can wait for too. Asking about it also finds a fault.
+class DriverEvent : public DriverProgress {
+ public:
   /// Both must have finished, and have been recorded with timing.
   [[nodiscard]] virtual float milliseconds_since(const DriverEvent& start) const = 0;
 };
 using DriverEventRef = std::shared_ptr<const DriverEvent>;
 
-/// A kernel, valid while its module is loaded. Used by one thread.
+/// What kernels call on, and the context sets up before the first such kernel runs. Bits.
+enum DeviceService : std::uint32_t { kDeviceOutput = 1, kDeviceHeap = 2 };
+/// The CUlimit on the stack of each thread.
+inline constexpr std::uint32_t kStackLimit = 0;
+
+/// A kernel with one user's attributes, valid while its module is loaded. Used by one thread.
 class DriverFunction {
  public:
   virtual ~DriverFunction() = default;
+
+  /// The same kernel with the same attributes. A later set() on one does not affect the other.
+  [[nodiscard]] virtual std::unique_ptr<DriverFunction> copy() const = 0;
 
   /// Updates `attributes`. A launch may use any amount of shared memory, whatever they say: it may
   /// have been queued under an earlier setting.
   virtual void set(std::uint32_t attribute, std::int32_t value) = 0;
   [[nodiscard]] virtual std::uint64_t occupancy(const ipc::Occupancy& question) = 0;
-  /// Throws what a launch of this shape would, but runs nothing.
-  virtual void check_launch(const ipc::LaunchShape& shape) = 0;
+  /// Throws what a launch of this shape would, but runs nothing. With `grow`, it also gives the
+  /// context the stack and the services that the kernel needs, which stalls. Without, the context
+  /// must have them.
+  virtual void check_launch(const ipc::LaunchShape& shape, bool grow) = 0;
 
+  std::uint32_t services = 0;  ///< DeviceServices, as far as they are known.
   ipc::FunctionAttributes attributes{};
   std::vector<ipc::Parameter> parameters;
 
@@ -55,15 +75,18 @@ class DriverFunction {
   std::uint64_t version = new_version();
 };
 
-/// Unloading waits for all running work, so it is left to DeferredRelease.
+/// Destroying it stalls, once it is on the GPU. Thread-safe.
 class DriverModule {
  public:
   virtual ~DriverModule() = default;
   [[nodiscard]] virtual std::vector<std::string> function_names() = 0;
+  /// Puts the module's variables on the GPU. Stalls. Call it before function() and global().
+  virtual void place() = 0;
 
-  // These throw kNotFound. All but the first may wait for all running work.
+  // These throw kNotFound.
 
   virtual void find_function(const std::string& name) = 0;
+  /// Puts the kernel on the GPU. Stalls. Ask only once for each, and copy the result.
   [[nodiscard]] virtual std::unique_ptr<DriverFunction> function(const std::string& name) = 0;
   [[nodiscard]] virtual ipc::Placement global(const std::string& name) = 0;
 };
@@ -77,7 +100,6 @@ struct ModuleSource {
   /// An image, then any that were prelinked with it. Each is followed by a NUL.
   std::vector<std::vector<std::byte>> images;
   std::vector<ipc::JitOption> options;
-  bool lazy = false;
 };
 
 class DriverLinker {
@@ -107,13 +129,29 @@ struct GraphDescription {
   std::vector<ipc::Condition> conditions;
 };
 
-/// Work that is put together once, and launched as one. Used by one thread.
+/// What streams and graphs take from two pools of the context. Making one stalls if it takes more
+/// than has ever been in use.
+struct PoolUse {
+  std::size_t queues = 0;  ///< One for a stream, and one for each parallel branch of a graph.
+  std::size_t nodes = 0;
+
+  friend PoolUse operator+(PoolUse a, PoolUse b) {
+    return {a.queues + b.queues, a.nodes + b.nodes};
+  }
+};
+
+/// Work that is put together once, and launched as one. Destroying it stalls if it has conditions.
+/// Used by one thread.
 class DriverGraph {
  public:
   virtual ~DriverGraph() = default;
   /// Gives a node other work, for the launches that come later. Neither the old work nor the new
   /// is a Conditional.
   virtual void update(std::uint32_t node, NodeWork work) = 0;
+
+  Lease room;  ///< In the context's pools.
+  /// If set, gets the parts that an update has replaced and whose destruction stalls.
+  std::function<void(Lease)> release_later;
 };
 
 /// Runs work in order, asynchronously. Used by one thread. A call blocks only while the hardware
@@ -130,6 +168,9 @@ class DriverStream {
   virtual void fill(const ipc::Fill& fill) = 0;
 
   [[nodiscard]] virtual DriverEventRef record(bool timing) = 0;
+  /// A point that the GPU reports in host memory, so that asking about it costs no call. Keep the
+  /// result until it has finished.
+  [[nodiscard]] virtual DriverProgressRef record_progress() { return record(false); }
   virtual void wait(const DriverEvent& event) = 0;
   [[nodiscard]] virtual bool idle() const = 0;
 
@@ -143,6 +184,8 @@ class DriverStream {
   /// Issues the held launches, if the oldest was queued by `deadline`. The stream's user must keep
   /// calling this while holds_launches() is true.
   virtual void flush_launches_older_than(ipc::Clock::time_point /*deadline*/) {}
+
+  Lease room;  ///< In the context's pools.
 };
 
 /// Device memory with no address yet. It must outlive its mappings.
@@ -153,13 +196,15 @@ class PhysicalMemory {
   [[nodiscard]] virtual Lease map(Address address) const = 0;
 };
 
-/// Memory that is shared with another context. Ending the lease waits for all running work.
+/// Memory that is shared with another context. Ending the lease stalls.
 struct SharedWithCuda {
   Address address;
   std::uint64_t size;
   ipc::CudaHandle handle;
   Lease lease;
 };
+
+inline constexpr std::uint64_t kPinnedPieceBytes = 32 << 20;
 
 struct DeviceMemory {
   std::uint64_t free, total;
@@ -175,8 +220,6 @@ class Driver {
 
   [[nodiscard]] virtual const ipc::Device& device() const = 0;
   [[nodiscard]] virtual DeviceMemory memory() const = 0;
-  /// Whether no stream has unfinished work.
-  [[nodiscard]] virtual bool idle() const = 0;
 
   /// Has what kernels have printed so far written out. Waits for no work.
   virtual void flush_output() noexcept = 0;
@@ -187,19 +230,23 @@ class Driver {
   [[nodiscard]] virtual std::unique_ptr<PhysicalMemory> create_memory(std::uint64_t size) = 0;
   [[nodiscard]] virtual SharedWithCuda create_exportable(std::uint64_t size) = 0;
   [[nodiscard]] virtual SharedWithCuda open_exported(const ipc::CudaHandle& handle) = 0;
-  /// Lets the device use host memory at its own address. Ending the lease waits for running work.
+  /// Lets the device use host memory at its own address. Ending the lease stalls. Other calls
+  /// wait while this one runs, so a range must not cross a multiple of kPinnedPieceBytes.
   [[nodiscard]] virtual Lease pin(Address address, std::uint64_t size) = 0;
 
   /// Lower priorities run first.
   [[nodiscard]] virtual std::unique_ptr<DriverStream> create_stream(int priority) = 0;
   [[nodiscard]] virtual std::unique_ptr<DriverGraph> create_graph(GraphDescription description) = 0;
+  /// Makes the pools large enough for `more` than is in use, as far as memory allows. Stalls.
+  virtual void grow_pools(PoolUse more) noexcept = 0;
 
-  /// May wait for all running work.
-  [[nodiscard]] virtual std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& log) = 0;
+  /// May compile, but puts nothing on the GPU. `source` must outlive the module.
+  [[nodiscard]] virtual std::unique_ptr<DriverModule> load(const ModuleSource& source,
+                                                           JitLog& log) = 0;
   [[nodiscard]] virtual std::unique_ptr<DriverLinker> create_linker(
       std::span<const ipc::JitOption> options) = 0;
 
-  /// May wait for all running work.
+  /// Stalls if the limit is below `at_least`.
   [[nodiscard]] virtual std::uint64_t raise_context_limit(std::uint32_t limit,
                                                           std::uint64_t at_least) = 0;
   [[nodiscard]] virtual ipc::TensorMap encode(const ipc::TensorMapEncode& description) = 0;

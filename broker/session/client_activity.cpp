@@ -32,7 +32,8 @@ std::string ClientActivity::waiting_for(bool client_sleeps) const {
   }
   if (parked_) return "an event or a host function";
   if (!client_sleeps) return "";
-  if (calling_) return "the driver, which may be compiling or waiting for running kernels";
+  if (calling_)
+    return "the broker, which may be compiling, or waiting for running kernels to load code";
   if (running_) return "the GPU";
   if (queue_wait == QueueWait::kNone) return "the broker";
   return queue_wait == QueueWait::kForRoom ? "room in a tensor queue" : "a tensor from a queue";

@@ -25,8 +25,8 @@ class ClientActivity {
   void note_progress() {
     progress_.store(progress_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
-  /// Brackets a command that has a reply. Compiling or loading code can take long, and the broker
-  /// sees no progress meanwhile.
+  /// Brackets a command that has a reply. Some take long, and the broker may see no progress
+  /// meanwhile.
   void note_call(bool begins) {
     calling_.store(begins, std::memory_order_relaxed);
     if (!begins) note_progress();
@@ -45,6 +45,8 @@ class ClientActivity {
   [[nodiscard]] std::string waiting_for(bool client_sleeps) const;
 
   std::atomic<QueueWait> queue_wait = QueueWait::kNone;  ///< As of the last push or pop.
+  /// As StreamSequencer::kernels_before_progress(), once the client has gone.
+  std::atomic<std::uint64_t> kernels_before_progress = 0;
   std::atomic<std::uint64_t> pinned_bytes = 0;
   std::atomic<std::uint64_t> refused_calls = 0;
 

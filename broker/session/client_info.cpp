@@ -1,5 +1,9 @@
 #include "broker/session/client_info.hpp"
 
+#include <utility>
+
+#include "broker/base/log.hpp"
+
 namespace ctxbroker::broker {
 
 ClientInfo::ClientInfo(WorkerState& worker, std::uint64_t number, pid_t pid,
@@ -12,7 +16,20 @@ ClientInfo::ClientInfo(WorkerState& worker, std::uint64_t number, pid_t pid,
                 .pid = pid,
                 .priority = terms.priority(),
                 .names = hello.names,
-                .job = hello.job.id} {}
+                .job = hello.job.id},
+      work(worker.coordinator, control_writer, [this] { return describe_work(); }) {}
+
+void ClientInfo::note_obstacle(const std::string& obstacle) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(obstacle_, obstacle) == obstacle || obstacle.empty()) return;
+  log(Severity::kWarning, name(), " cannot go on until the end of ", obstacle);
+  control_writer->tell_user(ipc::text(
+      "waiting for ", obstacle, ", which has run for over ", DrainCoordinator::kLongWait.count(),
+      " s: a shared context cannot load code or grow while a kernel runs. Let it finish, end its ",
+      "process with `ctxbroker kill PID`, or give one of the two jobs a broker of its own with ",
+      "`ctxbroker run --broker NAME`. If that kernel waits for this process, run the job with ",
+      "CUDA_MODULE_LOADING=EAGER"));
+}
 
 void ClientInfo::publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) {
   control_writer->publish(slot, completed, stalled);
@@ -29,6 +46,10 @@ ipc::ClientReport ClientInfo::report() const {
   report.devices = activity.devices();
   report.running = activity.running();
   report.waiting_for.set(activity.waiting_for(control_writer->control().sleepers.load() != 0));
+  if (const std::lock_guard lock(mutex_); !obstacle_.empty()) {
+    report.blocked = 1;
+    report.waiting_for.set("the end of " + obstacle_);
+  }
   report.device_bytes = terms.account()->bytes();
   report.pinned_bytes = activity.pinned_bytes;
   if (const Account* const job = terms.account()->tightest()) {

@@ -28,6 +28,9 @@ class ClientInfo : public StreamSequencer::Observer {
   /// Such as "kernel saxpy of pid 4242 (python)".
   [[nodiscard]] std::string describe_work() const { return kernels.describe(process_); }
   [[nodiscard]] ipc::ClientReport report() const;
+  /// Tells the client and the reports that this work, which does not end, keeps the session from
+  /// using something new. Empty when it no longer does. Any thread may call this.
+  void note_obstacle(const std::string& obstacle);
 
   void publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) override;
   void note_streams(bool running, bool parked) override;
@@ -42,6 +45,12 @@ class ClientInfo : public StreamSequencer::Observer {
   const ipc::Clock::time_point start_ = time_.now();
   const std::string process_;
   const ipc::ClientReport identity_;  // Has the fields that never change.
+  mutable std::mutex mutex_;
+  std::string obstacle_;
+
+ public:
+  /// Last, as other threads reach the members above through it.
+  WorkSource work;
 };
 
 }  // namespace ctxbroker::broker

@@ -29,6 +29,11 @@ void ControlWriter::notify_client() {
   control_.client_bell.ring();
 }
 
+void ControlWriter::tell_user(std::string_view line) {
+  control_.notice.set(line);
+  control_.notices.fetch_add(1);
+}
+
 void ControlWriter::fail(const Failure& failure) {
   if (!failed_.exchange(true)) control_.fail(failure);
 }

@@ -27,6 +27,8 @@ class ControlWriter : public Waker, public StreamSequencer::Observer, public Cli
   /// Only for the session's thread.
   void reply(Code code, Bytes head, Bytes tail = {});
   void notify_client() override;
+  /// Has a client that waits print this line. One thread at a time may call it.
+  void tell_user(std::string_view line);
   /// Tells the client that its session is over. Only the first call counts.
   void fail(const Failure& failure);
 

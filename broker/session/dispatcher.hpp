@@ -24,6 +24,14 @@ class Dispatcher {
   /// Replies to a call. Throws whatever ends the session.
   void execute(const ipc::Record& record);
 
+  /// Replies to the call whose background work has ended, if any. Call it after each wake-up.
+  void finish_call();
+  [[nodiscard]] bool in_call() const { return background_.has_value(); }
+
+  /// Whether the session has ever shared memory, an event, a queue or a communicator. If not,
+  /// nobody else can see what its work does.
+  [[nodiscard]] bool has_shared() const { return has_shared_; }
+
   /// The client is gone: lets go of what other sessions may be waiting for.
   void depart();
   void fail_operations_of_dead_ranks() { collectives_.fail_operations_of_dead_ranks(); }
@@ -31,8 +39,21 @@ class Dispatcher {
  private:
   template <class Command>
   void execute(Bytes bytes);
+  /// Replies with what `produce()` returns or throws, or starts the work of a Later.
+  template <class Reply, class Produce>
+  void answer(const Produce& produce);
+  template <class Reply, class Result>
+  void send(Later<Result> later);
+  template <class Reply>
+  void send(const std::type_identity_t<Reply>& reply);
+  template <class Reply>
+  void send(const WithTail<Reply>& reply);
 
   SessionContext context_;
+  bool has_shared_ = false;
+  // Before the services, so that their memory does not wait for a compilation to end.
+  std::optional<BackgroundCall> background_;
+  std::function<void()> finish_;
   StreamService streams_{context_};
   MemoryService memory_{context_};
   VirtualMemoryService virtual_memory_{context_, memory_};

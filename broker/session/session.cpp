@@ -1,7 +1,9 @@
 #include "broker/session/session.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "broker/base/host_memory.hpp"
 #include "broker/base/log.hpp"
 #include "broker/session/dispatcher.hpp"
 #include "broker/streams/replay.hpp"
@@ -52,7 +54,7 @@ void Session::run() {
   wait_policy_.count_cores();
   {
     StreamSequencer sequencer([this](int priority) { return create_stream(priority); }, client_,
-                              control_writer_);
+                              control_writer_, client_.work, worker_.time);
     Dispatcher dispatcher({worker_, sequencer, control_writer_, socket_, client_});
     FailureRef failure;
     try {
@@ -63,17 +65,26 @@ void Session::run() {
     wind_down(dispatcher, sequencer, failure);
     worker_.driver.flush_output();
   }
+  return_free_host_memory();
   on_end_(nullptr);
 }
 
 std::unique_ptr<DriverStream> Session::create_stream(int priority) {
+  Lease room = worker_.growth.try_take({.queues = 1});
+  if (std::exchange(lacks_stream_, !room) || !room)
+    client_.note_obstacle(room ? "" : worker_.growth.obstacle());
+  if (!room) return nullptr;
   const auto worthwhile = [this] {
     return worker_.replay == ReplayMode::kAuto ? wait_policy_.pressed()
                                                : worker_.replay == ReplayMode::kAlways;
   };
   const auto count = [this](std::size_t launches) { worker_.replayed_launches += launches; };
-  return with_replay(worker_.driver.create_stream(client_.terms.stream_priority(priority)),
-                     worker_.driver, worker_.time, {worthwhile, count});
+  const auto take_room = [this](PoolUse use) { return worker_.growth.try_take(use, true); };
+  std::unique_ptr<DriverStream> stream =
+      with_replay(worker_.driver.create_stream(client_.terms.stream_priority(priority)),
+                  worker_.driver, worker_.time, {worthwhile, count, take_room});
+  stream->room = std::move(room);
+  return stream;
 }
 
 FailureRef Session::note_failure() {
@@ -96,7 +107,10 @@ void Session::serve(Dispatcher& dispatcher, StreamSequencer& sequencer) {
     if (state == State::kStopped) return;
     const std::optional<ipc::Record> record = ring_.pop();
     // After the ring, so that the command sees every wake-up that came before it.
-    if (control_writer_->take_wake()) sequencer.resume();
+    if (control_writer_->take_wake()) {
+      sequencer.resume();
+      dispatcher.finish_call();
+    }
     if (!record) {
       if (state == State::kClosed) return;
       in_a_row = 0;
@@ -112,7 +126,7 @@ void Session::serve(Dispatcher& dispatcher, StreamSequencer& sequencer) {
     if (++served % kCommandsPerLook != 0) continue;
     if (sequencer.holds_launches())
       sequencer.flush_launches_older_than(worker_.time.now() - kLongestHold);
-    if (served % kCommandsPerPoll == 0 || sequencer.urgency() == Urgency::kNow) sequencer.poll();
+    if (served % kCommandsPerPoll == 0 || sequencer.urgency() >= Urgency::kSoon) sequencer.poll();
   }
 }
 
@@ -144,6 +158,9 @@ void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, Fail
   wait_policy_.set_busy(false);
   client_.activity.note_call(false);
   dispatcher.depart();
+  // Nobody could see the results of a dead client's unissued work, so it is dropped.
+  if (!failure && !dispatcher.has_shared() && control_writer_->control().closed == 0)
+    failure = std::make_shared<const Failure>(Code::kPeerFailed, client_.name(), " has ended");
   const Clock::time_point start = worker_.time.now();
   std::weak_ptr<const void> unfinished;
   for (bool abandoned = false;;) {
@@ -158,6 +175,8 @@ void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, Fail
       if (control_writer_->take_wake()) sequencer.resume();
       sequencer.flush_launches_older_than();
       sequencer.poll();
+      sequencer.survey();
+      client_.activity.kernels_before_progress = sequencer.kernels_before_progress();
       if (unfinished.expired()) return;
       dispatcher.fail_operations_of_dead_ranks();
     } catch (...) {
@@ -166,7 +185,8 @@ void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, Fail
     }
     control_writer_->control().broker_bell.sleep_unless(
         [&] { return abandoned && control_writer_->woken(); },
-        WaitPolicy::nap_after(worker_.time.now() - start, Urgency::kSometime));
+        WaitPolicy::nap_after(worker_.time.now() - start,
+                              std::max(sequencer.urgency(), Urgency::kSometime)));
   }
 }
 

@@ -25,7 +25,7 @@ class Session {
   /// Joins the thread.
   ~Session() { thread_.join(); }
 
-  /// The client is gone. The commands in its ring still run.
+  /// The client is gone. Its queued work still runs, unless the client died and shared nothing.
   void close();
   /// Tells the client why its session is over, and takes no more of its commands.
   void stop(const Failure& reason);
@@ -51,6 +51,7 @@ class Session {
   std::atomic<State> state_ = State::kOpen;
   WaitPolicy wait_policy_{worker_.busy_sessions, control_writer_->control(), worker_.time};
   ipc::Clock::time_point surveyed_ = worker_.time.now();
+  bool lacks_stream_ = false;  // Whether create_stream() last found no room.
   std::thread thread_;
 };
 

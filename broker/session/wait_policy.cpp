@@ -44,7 +44,7 @@ void WaitPolicy::count_cores() {
 }
 
 Clock::duration WaitPolicy::nap_after(Clock::duration waited, Urgency urgency) {
-  if (urgency == Urgency::kNow) return std::clamp<Clock::duration>(waited / 16, 20us, 1ms);
+  if (urgency >= Urgency::kSoon) return std::clamp<Clock::duration>(waited / 16, 20us, 1ms);
   if (urgency == Urgency::kNever) return ipc::kForever;
   return std::clamp<Clock::duration>(waited / 4, 200us, 20ms);
 }

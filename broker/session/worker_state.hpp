@@ -9,8 +9,10 @@
 #include "broker/base/weak_registry.hpp"
 #include "broker/collectives/communicator.hpp"
 #include "broker/collectives/remote/network.hpp"
-#include "broker/driver/deferred_release.hpp"
+#include "broker/context/context_growth.hpp"
+#include "broker/context/deferred_release.hpp"
 #include "broker/driver/driver.hpp"
+#include "broker/image/code_cache.hpp"
 #include "broker/memory/block.hpp"
 #include "broker/memory/reclaimable_memory.hpp"
 #include "broker/memory/reserved_ranges.hpp"
@@ -24,11 +26,14 @@ namespace ctxbroker::broker {
 /// What all the sessions of a worker have in common. Thread-safe.
 struct WorkerState {
   WorkerState(Driver& gpu, remote::NetworkOptions links, const TimeSource& clock = kSteadyTime)
-      : driver(gpu), time(clock), deferred_release(gpu), network(gpu, std::move(links)) {}
+      : driver(gpu), time(clock), network(gpu, coordinator, std::move(links)) {}
 
   Driver& driver;
   const TimeSource& time;
-  DeferredRelease deferred_release;
+  DrainCoordinator coordinator;
+  ContextGrowth growth{driver, coordinator};
+  DeferredRelease deferred_release{driver, coordinator};
+  CodeCache code{driver, coordinator, deferred_release, {}};
   remote::Network network;
   std::shared_ptr<Account> account = std::make_shared<Account>();
   WeakRegistry<std::pair<std::string, std::uint64_t>, Account> memory_limits;  ///< By key and size.

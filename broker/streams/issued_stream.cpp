@@ -8,8 +8,32 @@ void IssuedStream::close() {
   followed_.reset();
 }
 
-DriverStream& IssuedStream::stream() {
+bool IssuedStream::make_real() {
   if (!stream_) stream_ = factory_(priority_);
+  return stream_ != nullptr;
+}
+
+bool IssuedStream::has_room() {
+  if (!make_real()) return false;
+  // A run of launches that is being gathered for replay may finish first, if it is not too long.
+  const bool gathering = stream_->holds_launches();
+  if (unmarked_ && in_flight_.batch_is_due(gathering ? 2 : 1)) {
+    poll();
+    add_checkpoint(stream_->record_progress(), nullptr);
+  } else if (gathering) {
+    return true;
+  }
+  if (in_flight_.full()) poll();
+  return !in_flight_.full();
+}
+
+DriverStream& IssuedStream::stream() {
+  if (announced_) in_flight_.add(*announced_, [this] { return time_.now(); });
+  announced_.reset();
+  return use_stream();
+}
+
+DriverStream& IssuedStream::use_stream() {
   unmarked_ = true;
   if (followed_) {
     stream_->wait(*followed_);
@@ -18,10 +42,16 @@ DriverStream& IssuedStream::stream() {
   return *stream_;
 }
 
+void IssuedStream::add_checkpoint(DriverProgressRef progress, DriverEventRef event) {
+  checkpoints_.push_back({issued_, std::move(progress), std::move(event)});
+  in_flight_.end_batch(time_.now());
+  unmarked_ = false;
+}
+
 DriverEventRef IssuedStream::checkpoint(bool timing) {
-  if (unmarked_ || timing) {
-    checkpoints_.push_back({issued_, stream().record(timing)});
-    unmarked_ = false;
+  if (unmarked_ || timing || (has_checkpoints() && !checkpoints_.back().event)) {
+    const DriverEventRef event = use_stream().record(timing);
+    add_checkpoint(event, event);
   }
   if (checkpoints_.empty()) {
     completed_ = issued_;
@@ -32,9 +62,8 @@ DriverEventRef IssuedStream::checkpoint(bool timing) {
 }
 
 void IssuedStream::follow(DriverEventRef event) {
-  checkpoints_.push_back({issued_, event});
+  add_checkpoint(event, event);
   followed_ = std::move(event);
-  unmarked_ = false;
 }
 
 void IssuedStream::hold(Lease lease) {
@@ -44,25 +73,37 @@ void IssuedStream::hold(Lease lease) {
 }
 
 void IssuedStream::poll() {
-  if (checkpoints_.empty() || !checkpoints_.front().event->finished()) return;
+  if (checkpoints_.empty()) return;
+  // Before the question, so that a thread which is descheduled does not find the work slow.
+  const Time asked = time_.now();
+  if (!checkpoints_.front().progress->finished()) return in_flight_.note_running(asked);
   std::size_t finished = 1;
-  if (checkpoints_.size() > 1 && checkpoints_.back().event->finished()) {
+  if (checkpoints_.size() > 1 && checkpoints_.back().progress->finished()) {
     finished = checkpoints_.size();
   }
-  while (finished + 1 < checkpoints_.size() && checkpoints_[finished].event->finished()) ++finished;
+  while (finished + 1 < checkpoints_.size() && checkpoints_[finished].progress->finished())
+    ++finished;
   complete(finished);
 }
 
 void IssuedStream::poll_exactly() {
-  if (unmarked_ && stream_->idle()) {
-    complete(checkpoints_.size());
-    unmarked_ = false;
+  if (unmarked_) {
+    const Time asked = time_.now();
+    if (stream_->idle()) {
+      add_checkpoint(nullptr, nullptr);
+      complete(checkpoints_.size());
+    } else if (checkpoints_.empty() && !stream_->holds_launches()) {
+      in_flight_.note_running(asked);
+    }
   }
-  if (!unmarked_) checkpoint();
+  // Only an event tells of a fault.
+  if (const DriverEventRef end = unmarked_ ? nullptr : checkpoint(); end && end->finished())
+    complete(checkpoints_.size());
   poll();
 }
 
 void IssuedStream::complete(std::size_t checkpoints) {
+  in_flight_.note_finished(checkpoints, time_.now());
   for (; checkpoints > 0; --checkpoints) {
     completed_ = checkpoints_.front().position;
     leases_ -= checkpoints_.front().leases.size();

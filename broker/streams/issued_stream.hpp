@@ -6,24 +6,34 @@
 #include <memory>
 #include <vector>
 
+#include "broker/base/time_source.hpp"
 #include "broker/driver/driver.hpp"
+#include "broker/streams/work_in_flight.hpp"
 
 namespace ctxbroker::broker {
 
+/// Gives null if the context has no room for a stream yet.
 using StreamFactory = std::function<std::unique_ptr<DriverStream>(int priority)>;
 
 /// The issued part of a client's stream: its real stream, which is made at first use, and the
-/// events that tell how far that has come. Used by one thread.
+/// checkpoints that tell how far that has come. Used by one thread.
 class IssuedStream {
  public:
-  explicit IssuedStream(const StreamFactory& factory) : factory_(factory) {}
+  IssuedStream(const StreamFactory& factory, WorkEstimates& estimates, const TimeSource& time)
+      : factory_(factory), time_(time), in_flight_(estimates) {}
 
   /// Sets the priority that the next real stream is made with.
   void set_priority(int priority) { priority_ = priority; }
   /// Destroys the real stream. The issued work still runs, and poll() still follows that work.
   void close();
 
-  /// The real stream, to issue work on.
+  /// Makes the real stream if there is none. Returns false if that must wait.
+  [[nodiscard]] bool make_real();
+  /// Whether the stream is real, and has little enough work on the GPU to be given more.
+  [[nodiscard]] bool has_room();
+  /// Says what the next call of stream() is for. It stays unused if that call never comes.
+  void announce(WorkKind kind) { announced_ = kind; }
+  /// The real stream, to issue work on. It must have been made.
   [[nodiscard]] DriverStream& stream();
   /// Says that the commands up to `position` have been issued.
   void advance(std::uint64_t position) { issued_ = position; }
@@ -50,6 +60,7 @@ class IssuedStream {
 
   [[nodiscard]] std::uint64_t issued() const { return issued_; }
   [[nodiscard]] std::uint64_t completed() const { return completed_; }
+  [[nodiscard]] const WorkInFlight& in_flight() const { return in_flight_; }
   [[nodiscard]] bool has_checkpoints() const { return !checkpoints_.empty(); }
   [[nodiscard]] bool holds_leases() const { return leases_ > 0; }
   /// False only if all that has been issued is known to have finished.
@@ -58,13 +69,19 @@ class IssuedStream {
  private:
   struct Checkpoint {
     std::uint64_t position;
-    DriverEventRef event;
+    DriverProgressRef progress;
+    DriverEventRef event;  // The same, if streams can wait for it.
     std::vector<Lease> leases;
   };
 
+  [[nodiscard]] DriverStream& use_stream();
+  void add_checkpoint(DriverProgressRef progress, DriverEventRef event);
   void complete(std::size_t checkpoints);
 
   const StreamFactory& factory_;
+  const TimeSource& time_;
+  WorkInFlight in_flight_;  // Has an ended batch for each checkpoint.
+  std::optional<WorkKind> announced_;
   int priority_ = 0;
   std::unique_ptr<DriverStream> stream_;
   DriverEventRef followed_;  // The real stream has yet to wait for this.

@@ -4,19 +4,12 @@
 #include <mutex>
 #include <vector>
 
+#include "broker/base/waker.hpp"
 #include "broker/driver/driver.hpp"
 
 namespace ctxbroker::broker {
 
 using FailureRef = std::shared_ptr<const Failure>;
-
-/// Tells a sequencer's thread to look at its parked streams again. Any thread may call it, under
-/// any lock.
-class Waker {
- public:
-  virtual ~Waker() = default;
-  virtual void wake() noexcept = 0;
-};
 
 /// A point that streams of any session can wait for. A mark is pending until the work before the
 /// mark has been issued to the driver. Thread-safe.

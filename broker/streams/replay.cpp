@@ -48,6 +48,10 @@ class ReplayingStream : public DriverStream {
     if (began_ <= deadline) end_run(false);
   }
   DriverEventRef record(bool timing) override { return after_run().record(timing); }
+  DriverProgressRef record_progress() override {
+    end_run(false);
+    return stream_->record_progress();
+  }
   [[nodiscard]] bool idle() const override { return !holds_launches() && stream_->idle(); }
 
   void wait(const DriverEvent& event) override { after_run().wait(event); }
@@ -115,13 +119,18 @@ class ReplayingStream : public DriverStream {
     return known.graph.get();
   }
 
+  /// Null if the context has no room for it yet.
   std::unique_ptr<DriverGraph> build() {
+    Lease graph_room = policy_.take_room({.queues = 1, .nodes = functions_.size() + 1});
+    if (!graph_room) return nullptr;
     GraphDescription chain;
     for (std::uint32_t i = 0; i < functions_.size(); ++i) {
       chain.nodes.push_back({work_at(i)});
       if (i > 0) chain.nodes.back().dependencies = {i - 1};
     }
-    return driver_.create_graph(std::move(chain));
+    std::unique_ptr<DriverGraph> graph = driver_.create_graph(std::move(chain));
+    graph->room = std::move(graph_room);
+    return graph;
   }
 
   void update(const RunCache::Entry& known) {

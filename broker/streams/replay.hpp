@@ -20,6 +20,8 @@ struct ReplayPolicy {
   std::function<bool()> worthwhile;
   /// Told how many launches each graph stood for.
   std::function<void(std::size_t)> on_replay;
+  /// Room in the context's pools for a graph, or null.
+  std::function<Lease(PoolUse)> take_room;
 };
 
 /// Wraps `stream` in one that may hold launches: see DriverStream::flush_launches_older_than().

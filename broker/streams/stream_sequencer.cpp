@@ -8,8 +8,8 @@
 namespace ctxbroker::broker {
 namespace {
 
-/// A busy stream publishes its progress this often, so that its client rarely has to ask.
-constexpr std::uint64_t kProgressInterval = ipc::kStreamWindow / 8;
+// A busy stream's progress is then published often enough that its client rarely has to ask.
+static_assert(4 * WorkInFlight::kBatchCommands <= ipc::kStreamWindow);
 constexpr std::size_t kMaxQueuedBytes = std::size_t{1} << 30;
 
 void set_member(std::set<ipc::Slot>& set, ipc::Slot slot, bool member) {
@@ -42,7 +42,7 @@ StreamSequencer::Stream& StreamSequencer::use(ipc::Slot slot) {
 
 void StreamSequencer::open(ipc::Slot slot, int priority) {
   if (slot == streams_.size() && slot < ipc::kMaxStreams) {
-    streams_.emplace_back(new Stream{slot, IssuedStream(factory_)});
+    streams_.emplace_back(new Stream{slot, IssuedStream(factory_, estimates_, time_)});
   }
   Stream& stream = find(slot);
   if (stream.open || stream.unfinished)
@@ -70,13 +70,14 @@ void StreamSequencer::wait(ipc::Slot slot, MarkRef mark, bool follows) {
   enqueue(use(slot), {.kind = Step::Kind::kWait, .mark = std::move(mark), .follows = follows});
 }
 
-void StreamSequencer::arrive(ipc::Slot slot, Action action) {
-  enqueue(use(slot), {.kind = Step::Kind::kAction, .action = std::move(action)}, false);
+void StreamSequencer::arrive(ipc::Slot slot, WorkKind kind, Action action) {
+  enqueue(use(slot), {.kind = Step::Kind::kAction, .work = kind, .action = std::move(action)},
+          false);
 }
 
 void StreamSequencer::enqueue(Stream& stream, Step step, bool counted) {
   if (step.kind != Step::Kind::kWait && queued_bytes_ > kMaxQueuedBytes) {
-    throw Failure(Code::kLimit, "over 1 GiB of commands wait behind collectives");
+    throw Failure(Code::kLimit, "over 1 GiB of commands wait in this session's streams");
   }
   step.position = counted ? ++stream.submitted : stream.submitted;
   queued_bytes_ += sizeof step + step.bytes;
@@ -84,8 +85,19 @@ void StreamSequencer::enqueue(Stream& stream, Step step, bool counted) {
   if (stream.queue.size() == 1) pump(stream);
 }
 
+bool StreamSequencer::admits(Stream& stream, WorkKind kind) {
+  IssuedStream& issued_stream = stream.issued_stream;
+  if (!issued_stream.has_room()) return false;
+  const bool draining = source_.phase() != DrainPhase::kOpen;
+  const Duration backlog = draining ? issued_stream.in_flight().backlog(time_.now()) : Duration();
+  const bool admitted = source_.admits({estimates_.of(kind.key), backlog, stream.held_since});
+  if (!admitted) stream.held_since = std::min(stream.held_since, ipc::Clock::now());
+  return admitted;
+}
+
 void StreamSequencer::pump(Stream& stream) {
   set_running(stream, true);
+  stream.throttled = false;
   // A step stays queued until it is done, so that a failure cannot end its leases early.
   while (!stream.queue.empty() && execute(stream, stream.queue.front())) {
     Step& step = stream.queue.front();
@@ -102,12 +114,19 @@ bool StreamSequencer::execute(Stream& stream, Step& step) {
   IssuedStream& issued_stream = stream.issued_stream;
   switch (step.kind) {
     case Step::Kind::kAction:
-      if (!stream.dropping) step.action(issued_stream);
+      if (stream.dropping) break;
+      stream.throttled = !admits(stream, step.work);
+      if (stream.throttled) return false;
+      stream.held_since = Time::max();
+      issued_stream.announce(step.work);
+      step.action(issued_stream);
       break;
     case Step::Kind::kRecord:
       if (stream.dropping) {
         step.mark->stall(stream.dropping);
       } else {
+        stream.throttled = step.timing && !issued_stream.make_real();
+        if (stream.throttled) return false;
         issued_stream.advance(step.position);
         step.mark->issue(issued_stream.checkpoint(step.timing));
       }
@@ -125,6 +144,9 @@ bool StreamSequencer::execute(Stream& stream, Step& step) {
         issued_stream.advance(step.position);
         issued_stream.follow(std::move(state.event));
       } else if (state.event) {
+        stream.throttled = !issued_stream.make_real();
+        if (stream.throttled) return false;
+        issued_stream.announce(WorkKind(WorkKind::Family::kWait, stream.slot));
         issued_stream.stream().wait(*state.event);
       }
       break;
@@ -138,15 +160,9 @@ bool StreamSequencer::execute(Stream& stream, Step& step) {
 
 void StreamSequencer::advance(Stream& stream, std::uint64_t position) {
   stream.issued_stream.advance(position);
-  if (stream.issued_stream.holds_launches()) {
-    if (!std::exchange(stream.holding, true)) holding_launches_.push_back(&stream);
-    return;  // A checkpoint would cut the run of launches short.
-  }
-  if (position - stream.reported < kProgressInterval) return;
-  stream.reported = position;
-  stream.issued_stream.poll();
-  stream.issued_stream.checkpoint();
-  settle(stream);
+  if (stream.issued_stream.holds_launches() && !std::exchange(stream.holding, true))
+    holding_launches_.push_back(&stream);
+  if (stream.issued_stream.completed() != stream.published.first) publish(stream);
 }
 
 void StreamSequencer::set_stall(Stream& stream, const FailureRef& stall) {
@@ -159,18 +175,24 @@ void StreamSequencer::set_stall(Stream& stream, const FailureRef& stall) {
 
 bool StreamSequencer::settle(Stream& stream) {
   const IssuedStream& issued_stream = stream.issued_stream;
-  const bool parked = !stream.queue.empty();
+  const bool queued = !stream.queue.empty();
   if (!issued_stream.may_be_running()) stream.issued_stream.checkpoint();
-  stream.unfinished = parked || issued_stream.may_be_running();
+  stream.unfinished = queued || issued_stream.may_be_running();
   set_member(unfinished_, stream.slot, stream.unfinished);
-  set_member(parked_, stream.slot, parked);
+  set_member(parked_, stream.slot, queued && !stream.throttled);
+  set_member(throttled_, stream.slot, stream.throttled);
+  source_.set_held(!throttled_.empty());
   set_member(polled_, stream.slot,
              issued_stream.holds_leases() ||
                  (issued_stream.has_checkpoints() && issued_stream.completed() < stream.watched));
   set_running(stream, issued_stream.may_be_running());
+  return publish(stream);
+}
 
+bool StreamSequencer::publish(Stream& stream) {
+  const bool stalled = stream.stall && !stream.queue.empty();
   const std::pair<std::uint64_t, std::uint64_t> progress{
-      issued_stream.completed(), parked && stream.stall ? stream.queue.front().position : 0};
+      stream.issued_stream.completed(), stalled ? stream.queue.front().position : 0};
   if (progress == stream.published) return false;
   stream.published = progress;
   observer_.publish(stream.slot, progress.first, progress.second);
@@ -181,7 +203,9 @@ void StreamSequencer::set_running(Stream& stream, bool running) {
   if (stream.running != running) running_ = running ? running_ + 1 : running_ - 1;
   stream.running = running;
   const std::pair now(running_ > 0, !parked_.empty());
-  if (now != std::exchange(noted_, now)) observer_.note_streams(now.first, now.second);
+  if (now == std::exchange(noted_, now)) return;
+  source_.set_running(now.first);
+  observer_.note_streams(now.first, now.second);
 }
 
 void StreamSequencer::retire(const Lease& lease) {
@@ -214,6 +238,7 @@ void StreamSequencer::watch(ipc::Slot slot, std::uint64_t position) {
 void StreamSequencer::poll_exactly(ipc::Slot slot, std::uint64_t position) {
   Stream& stream = find(slot);
   stream.issued_stream.poll_exactly();
+  if (stream.throttled) pump(stream);
   settle(stream);
   if (stream.stall && position > stream.issued_stream.issued()) throw Failure(*stream.stall);
 }
@@ -225,7 +250,48 @@ bool StreamSequencer::poll() {
     stream.issued_stream.poll();
     moved |= settle(stream);
   }
+  if (source_.phase() != DrainPhase::kOpen && running()) moved |= report_backlog();
+  for (auto next = throttled_.begin(); next != throttled_.end();) {
+    Stream& stream = *streams_[*next++];
+    const Step& step = stream.queue.front();
+    const auto before = std::pair(stream.published, stream.issued_stream.issued());
+    // Asking first keeps a held stream from counting as running for a moment at each poll.
+    if (step.kind != Step::Kind::kAction || admits(stream, step.work)) {
+      pump(stream);
+    } else {
+      settle(stream);
+    }
+    moved |= before != std::pair(stream.published, stream.issued_stream.issued());
+  }
   return moved;
+}
+
+bool StreamSequencer::report_backlog() {
+  using namespace std::chrono_literals;
+  const Time now = time_.now();
+  if (source_.phase() == DrainPhase::kAllHeld) {
+    flush_launches_older_than();
+  } else if (now - backlog_reported_ < 100us) {
+    return false;
+  }
+  backlog_reported_ = now;
+  bool moved = false;
+  Duration longest{};
+  for (const ipc::Slot slot : snapshot(unfinished_)) {
+    Stream& stream = *streams_[slot];
+    stream.issued_stream.poll_exactly();
+    moved |= settle(stream);
+    longest = std::max(longest, stream.issued_stream.in_flight().backlog(now));
+  }
+  source_.report(longest);
+  return moved;
+}
+
+std::uint64_t StreamSequencer::kernels_before_progress() const {
+  std::uint64_t most = 0;
+  for (const ipc::Slot slot : unfinished_)
+    most = std::max(most, streams_[slot]->issued_stream.in_flight().kernels_before_progress());
+  return most;
 }
 
 void StreamSequencer::flush_launches_older_than(ipc::Clock::time_point deadline) {
@@ -245,15 +311,18 @@ void StreamSequencer::survey() {
 }
 
 StreamSequencer::Urgency StreamSequencer::urgency() const {
-  if (polled_.empty()) return Urgency::kNever;
-  const bool watched = std::ranges::any_of(polled_, [&](ipc::Slot slot) {
+  const DrainPhase phase = running() ? source_.phase() : DrainPhase::kOpen;
+  const auto watched = [&](ipc::Slot slot) {
     return streams_[slot]->issued_stream.completed() < streams_[slot]->watched;
-  });
-  return watched ? Urgency::kNow : Urgency::kSometime;
+  };
+  if (phase == DrainPhase::kAllHeld || std::ranges::any_of(polled_, watched)) return Urgency::kNow;
+  if (phase != DrainPhase::kOpen || !throttled_.empty()) return Urgency::kSoon;
+  return polled_.empty() ? Urgency::kNever : Urgency::kSometime;
 }
 
 void StreamSequencer::resume() {
   for (const ipc::Slot slot : snapshot(parked_)) pump(*streams_[slot]);
+  if (source_.phase() != DrainPhase::kOpen || !throttled_.empty()) poll();
 }
 
 void StreamSequencer::abandon(const FailureRef& failure) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "broker/context/drain_coordinator.hpp"
 #include "broker/streams/issued_stream.hpp"
 #include "broker/streams/mark.hpp"
 
@@ -15,7 +16,9 @@ namespace ctxbroker::broker {
 /// Orders the commands of one session's streams. Used by one thread, which it never blocks.
 ///
 /// A stream that reaches a pending Mark is parked: its later commands queue here, so the GPU only
-/// ever waits for work that it has already been given. Bad slots throw kProtocol.
+/// ever waits for work that it has already been given. They also queue here while the stream is
+/// throttled: it has enough work on the GPU, or the GPU is being drained. Bad slots throw
+/// kProtocol.
 class StreamSequencer {
  public:
   class Observer {
@@ -29,13 +32,23 @@ class StreamSequencer {
   };
 
   /// How soon poll() should be called.
-  enum class Urgency { kNever, kSometime, kNow };
+  enum class Urgency {
+    kNever,
+    kSometime,
+    kSoon,  ///< Before the work on the GPU runs out.
+    kNow,
+  };
 
   /// Runs when its stream has come this far. An action whose stream never does is destroyed unused.
   using Action = std::function<void(IssuedStream&)>;
 
-  StreamSequencer(StreamFactory factory, Observer& observer, std::shared_ptr<Waker> waker)
-      : factory_(std::move(factory)), observer_(observer), waker_(std::move(waker)) {}
+  StreamSequencer(StreamFactory factory, Observer& observer, std::shared_ptr<Waker> waker,
+                  WorkSource& source, const TimeSource& time)
+      : factory_(std::move(factory)),
+        observer_(observer),
+        waker_(std::move(waker)),
+        source_(source),
+        time_(time) {}
 
   void open(ipc::Slot slot, int priority);
 
@@ -44,14 +57,14 @@ class StreamSequencer {
   void close(ipc::Slot slot);
   /// Calls `work(DriverStream&, payload)`: now, or later with a copy of the payload.
   template <class Work>
-  void submit(ipc::Slot slot, Bytes payload, const Work& work);
+  void submit(ipc::Slot slot, WorkKind kind, Bytes payload, const Work& work);
   [[nodiscard]] MarkRef record(ipc::Slot slot, bool timing);
   /// `follows` promises that the mark's event comes after all the stream's earlier work.
   void wait(ipc::Slot slot, MarkRef mark, bool follows = false);
 
   /// Runs `action` when the stream has come this far. Takes no position. A wait() must follow
   /// before any call other than arrive().
-  void arrive(ipc::Slot slot, Action action);
+  void arrive(ipc::Slot slot, WorkKind kind, Action action);
 
   /// Keeps `lease` until everything submitted so far, on every stream, has finished.
   void retire(const Lease& lease);
@@ -60,7 +73,8 @@ class StreamSequencer {
   void watch(ipc::Slot slot, std::uint64_t position);
   /// Publishes the stream's exact progress. Throws the cause if `position` is stalled.
   void poll_exactly(ipc::Slot slot, std::uint64_t position);
-  /// Polls the streams that have a watched position or hold a lease. Returns whether any moved on.
+  /// Polls the streams that have a watched position, hold a lease or are throttled, and issues what
+  /// it can. While the GPU is being drained, polls all. Returns whether any moved on.
   bool poll();
   [[nodiscard]] Urgency urgency() const;
   /// Issues the launches that each stream is holding for replay, if the oldest was queued by
@@ -70,6 +84,8 @@ class StreamSequencer {
   /// Polls every stream that may be running. This finds the faults of work that nobody waits for.
   void survey();
   [[nodiscard]] bool running() const { return running_ > 0; }
+  /// The most kernels that one stream may have to finish before it is next seen to move.
+  [[nodiscard]] std::uint64_t kernels_before_progress() const;
 
   /// Issues the commands of parked streams whose marks have changed. Call it after each wake().
   void resume();
@@ -81,6 +97,7 @@ class StreamSequencer {
  private:
   struct Step {
     enum class Kind { kAction, kRecord, kWait, kClose } kind;
+    WorkKind work;
     Action action;
     MarkRef mark;
     bool timing = false;
@@ -97,13 +114,14 @@ class StreamSequencer {
     bool open = false;
     bool unfinished = false;  // Whether it is in unfinished_.
     bool running = false;
-    bool holding = false;  // Whether it is in holding_launches_.
+    bool holding = false;           // Whether it is in holding_launches_.
+    bool throttled = false;         // Whether it is in throttled_.
+    Time held_since = Time::max();  // See Candidate.
     std::deque<Step> queue;
     FailureRef stall;
     FailureRef dropping;
     std::uint64_t submitted = 0;
     std::uint64_t watched = 0;
-    std::uint64_t reported = 0;  // The position of its last checkpoint for progress alone.
     std::pair<std::uint64_t, std::uint64_t> published;
   };
 
@@ -112,41 +130,54 @@ class StreamSequencer {
   Stream& use(ipc::Slot slot);
   void enqueue(Stream& stream, Step step, bool counted = true);
   void pump(Stream& stream);
-  /// Returns false if the stream must park.
+  /// Whether the stream may issue such work now. It must count as running for the answer to hold.
+  [[nodiscard]] bool admits(Stream& stream, WorkKind kind);
+  /// Returns false if the stream must park, or is throttled.
   bool execute(Stream& stream, Step& step);
   void advance(Stream& stream, std::uint64_t position);
   void set_stall(Stream& stream, const FailureRef& stall);
-  /// Publishes, and brings unfinished_, parked_ and polled_ up to date. Returns whether there was
+  /// Publishes, and brings the sets of slots up to date. Returns whether there was
   /// news.
   bool settle(Stream& stream);
+  bool publish(Stream& stream);
   void set_running(Stream& stream, bool running);
+  /// Tells the source how long the running work will take. Returns whether any stream moved on.
+  bool report_backlog();
 
   StreamFactory factory_;
   Observer& observer_;
   std::shared_ptr<Waker> waker_;
+  WorkSource& source_;
+  const TimeSource& time_;
+  WorkEstimates estimates_;
   std::vector<std::unique_ptr<Stream>> streams_;
-  std::set<ipc::Slot> unfinished_;  // Parked, or perhaps running.
+  std::set<ipc::Slot> unfinished_;  // With a queue, or perhaps running.
   std::set<ipc::Slot> parked_;
+  std::set<ipc::Slot> throttled_;
   std::set<ipc::Slot> polled_;
   std::vector<Stream*> holding_launches_;
   std::size_t running_ = 0;
   std::pair<bool, bool> noted_;
   std::size_t queued_bytes_ = 0;
+  Time backlog_reported_;
   bool abandoned_ = false;
 };
 
 template <class Work>
-void StreamSequencer::submit(ipc::Slot slot, Bytes payload, const Work& work) {
+void StreamSequencer::submit(ipc::Slot slot, WorkKind kind, Bytes payload, const Work& work) {
   Stream& stream = use(slot);
-  if (stream.queue.empty()) {
+  if (stream.queue.empty() && admits(stream, kind)) {
+    stream.issued_stream.announce(kind);
     work(stream.issued_stream.stream(), payload);
     advance(stream, ++stream.submitted);
     return;
   }
   Action later = [work, copy = std::vector(payload.begin(), payload.end())](
                      IssuedStream& issued_stream) { work(issued_stream.stream(), copy); };
-  enqueue(stream,
-          {.kind = Step::Kind::kAction, .action = std::move(later), .bytes = payload.size()});
+  enqueue(stream, {.kind = Step::Kind::kAction,
+                   .work = kind,
+                   .action = std::move(later),
+                   .bytes = payload.size()});
 }
 
 }  // namespace ctxbroker::broker

@@ -16,15 +16,17 @@ void StuckWorkWatch::look_later() {
 
 void StuckWorkWatch::look() {
   const ClientActivity& activity = client_.activity;
-  // In a call, the work may have ended unseen. Or the call waits for its own runaway kernel.
-  const std::chrono::milliseconds limit = timeout_ * (activity.calling() ? 10 : 1);
+  // In a call, the work may have ended unseen. And kernels that end between two reports of progress
+  // do so unseen, so each of them gets the whole time.
+  const auto kernels = std::max<std::uint64_t>(activity.kernels_before_progress, 1);
+  const std::chrono::duration<double> limit =
+      timeout_ * static_cast<double>(kernels) * (activity.calling() ? 10 : 1);
   // Work that is parked for live peers takes nothing from them, however long it waits.
   if (!activity.running() || activity.progress() != progress_) {
     progress_ = activity.progress();
     stuck_since_ = timers_.now();
   } else if (timers_.now() - stuck_since_ >= limit) {
-    return on_stuck_(ipc::text(client_.describe_work(), " still ran ",
-                               std::chrono::duration<double>(limit).count(),
+    return on_stuck_(ipc::text(client_.describe_work(), " still ran ", limit.count(),
                                " s after its client had gone, and only a restart can end it"));
   }
   look_later();

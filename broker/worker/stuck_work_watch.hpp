@@ -14,8 +14,9 @@ class StuckWorkWatch {
  public:
   using OnStuck = std::function<void(const std::string& cause)>;
 
-  /// Calls `on_stuck` once, when the client has had running work and no progress for `timeout`. A
-  /// `timeout` of 0 means never. `client` must outlive the watch.
+  /// Calls `on_stuck` once, when the client has had running work and no progress for so long that
+  /// one kernel must have run for `timeout`. A `timeout` of 0 means never. `client` must outlive
+  /// the watch.
   StuckWorkWatch(Timers& timers, const ClientInfo& client, std::chrono::milliseconds timeout,
                  OnStuck on_stuck);
   StuckWorkWatch(const StuckWorkWatch&) = delete;

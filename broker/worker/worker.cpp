@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "broker/base/host_memory.hpp"
 #include "broker/collectives/remote/fabric/host_fabric.hpp"
 #include "broker/collectives/remote/fabric/nccl_fabric.hpp"
 #include "broker/driver/cuda/driver.hpp"
@@ -34,6 +35,7 @@ remote::NetworkOptions network_options(bool host) {
 }  // namespace
 
 int run_worker(const Options& options) {
+  limit_free_host_memory();
   prctl(PR_SET_NAME, "ctxbrokerd");  // It was run as /proc/self/exe.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGINT, SIG_IGN);  // Ctrl-C reaches the supervisor too.

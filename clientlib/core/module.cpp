@@ -136,11 +136,19 @@ void Function::launch(Stream& stream, const ipc::LaunchShape& shape, Bytes packe
   stream.submit(ipc::Launch{id, shape}, packed);
 }
 
-Module::Module(SessionRef session, std::span<const Bytes> images, Jit& jit, bool lazy)
+Module::Module(SessionRef session, std::span<const Bytes> images, Jit& jit, ipc::Loading loading)
     : session_(std::move(session)) {
-  const auto calling = session_->channel.lock_calls();
-  session_->channel.write_blob(images);
-  jit.call(session_->channel, ipc::ModuleLoad{id_, lazy ? 1U : 0U});
+  Channel& channel = session_->channel;
+  std::vector<std::byte> logs;
+  const ipc::JitResult known = channel.call(
+      ipc::ModuleLoadKnown{id_, ipc::key_of_image(images, jit.options), loading}, {}, &logs);
+  if (known.code != Code::kNotFound) {
+    jit.conclude(known, logs);
+    return;
+  }
+  const auto calling = channel.lock_calls();
+  channel.write_blob(images);
+  jit.call(channel, ipc::ModuleLoad{id_, loading});
 }
 
 Module::~Module() {

@@ -27,7 +27,7 @@ struct Jit {
     conclude(result, logs);
   }
 
- private:
+  /// Keeps the logs of a reply. Throws if it failed.
   void conclude(const ipc::JitResult& result, Bytes logs);
 };
 
@@ -76,8 +76,10 @@ class Function {
 /// Thread-safe.
 class Module {
  public:
-  /// `images` holds an image, then any that were prelinked with it. For `lazy` see ipc::ModuleLoad.
-  Module(SessionRef session, std::span<const Bytes> images, Jit& jit, bool lazy = false);
+  /// `images` holds an image, then any that were prelinked with it. They are sent only if the
+  /// broker lacks them.
+  Module(SessionRef session, std::span<const Bytes> images, Jit& jit,
+         ipc::Loading loading = ipc::Loading::kVariables);
   Module(const Module&) = delete;
   ~Module();
 

@@ -21,11 +21,26 @@ struct JitResult {
   std::uint32_t info_bytes, error_bytes;
 };
 
+/// Stands for an image, those that were prelinked with it, and its options.
+using ImageKey = std::array<std::uint64_t, 2>;
+/// It depends on the images' bytes in a row, and not on where one ends.
+[[nodiscard]] ImageKey key_of_image(std::span<const Bytes> images,
+                                    std::span<const JitOption> options);
+
+/// What a load puts on the GPU at once. The rest goes there when it is asked for.
+enum class Loading : std::uint32_t { kNothing, kVariables, kAllKernels };
+
+/// Loads an image that the broker has been sent before. Gives kNotFound if it no longer has it.
+struct ModuleLoadKnown {
+  Id module;
+  ImageKey key;
+  Loading loading;
+  using Reply = JitResult;
+};
 /// The blob holds an image, then any that were prelinked with it. Tail: JitOptions.
 struct ModuleLoad {
   Id module;
-  /// If not 0, nothing is compiled or put on the GPU until a kernel or a variable is asked for.
-  std::uint32_t lazy;
+  Loading loading;
   using Reply = JitResult;
 };
 /// Takes effect when all the work queued so far has finished.
@@ -143,6 +158,7 @@ struct LinkDestroy {
 // clang-format off
 #define CTXBROKER_MODULES_COMMANDS(ROW) \
   ROW(ModuleLoad) \
+  ROW(ModuleLoadKnown) \
   ROW(ModuleUnload) \
   ROW(ModuleList) \
   ROW(GlobalGet) \

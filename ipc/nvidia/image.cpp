@@ -5,20 +5,6 @@
 namespace ctxbroker::ipc {
 namespace {
 
-struct FatbinHeader {
-  std::uint32_t magic;
-  std::uint16_t version;
-  std::uint16_t header_size;
-  std::uint64_t payload_size;
-};
-
-struct FatbinEntry {
-  std::uint16_t kind;
-  std::uint16_t version;
-  std::uint32_t header_size;
-  std::uint64_t payload_size;
-};
-
 /// Reads an image, and notes how far it reaches.
 class Extent {
  public:

@@ -18,6 +18,20 @@ struct FatbinWrapper {
   const void* const* prelinked = nullptr;  ///< In version 2: more fatbins, up to a null pointer.
 };
 
+/// The start of a fatbin, and of each of its entries. A payload follows each header.
+struct FatbinHeader {
+  std::uint32_t magic;
+  std::uint16_t version;
+  std::uint16_t header_size;
+  std::uint64_t payload_size;
+};
+struct FatbinEntry {
+  std::uint16_t kind;
+  std::uint16_t version;
+  std::uint32_t header_size;
+  std::uint64_t payload_size;
+};
+
 enum class ImageKind {
   kFatbin,
   kCubin,

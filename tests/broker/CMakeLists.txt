@@ -1,2 +1,27 @@
-file(GLOB sources CONFIGURE_DEPENDS session/*.cpp streams/*.cpp supervisor/*.cpp worker/*.cpp)
-ctxbroker_test(broker_test SOURCES ${sources} LIBRARIES ctxbroker_broker test_support)
+add_library(image_samples STATIC)
+function(ctxbroker_image_sample name)
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/${name}.image)
+  add_custom_command(
+    OUTPUT ${file}
+    COMMAND ${CTXBROKER_NVCC} ${ARGN} -o ${file} ${CMAKE_CURRENT_SOURCE_DIR}/image/samples.cu
+    DEPENDS image/samples.cu
+    VERBATIM)
+  ctxbroker_embed_file(image_samples sample_${name} ${file})
+endfunction()
+set(packed -fatbin -DSAMPLE=0 -Xfatbin=-compress-all)
+ctxbroker_image_sample(zstd ${packed} --compress-mode=size
+  "-gencode=arch=compute_80,code=[sm_80,sm_86,compute_80]" -gencode=arch=compute_90,code=sm_90
+  -gencode=arch=compute_100,code=sm_100)
+ctxbroker_image_sample(lz4 ${packed} --compress-mode=speed -gencode=arch=compute_90,code=sm_90)
+ctxbroker_image_sample(unpacked -fatbin -DSAMPLE=0 --compress-mode=none
+  -gencode=arch=compute_90,code=sm_90)
+ctxbroker_image_sample(plain -cubin -arch=sm_90 -DSAMPLE=0)
+ctxbroker_image_sample(one_byte -cubin -arch=sm_90 -DSAMPLE=1)
+ctxbroker_image_sample(constant -cubin -arch=sm_90 -DSAMPLE=2)
+ctxbroker_image_sample(static_local -cubin -arch=sm_90 -DSAMPLE=3)
+ctxbroker_image_sample(relocatable -cubin -arch=sm_90 -DSAMPLE=0 -rdc=true)
+
+file(GLOB sources CONFIGURE_DEPENDS context/*.cpp driver/*.cpp image/*.cpp session/*.cpp
+                                    streams/*.cpp supervisor/*.cpp worker/*.cpp)
+ctxbroker_test(broker_test SOURCES ${sources}
+               LIBRARIES ctxbroker_broker image_samples plain_test_kernels test_support)

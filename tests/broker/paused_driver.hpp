@@ -13,17 +13,20 @@ class PausedDriver : public broker::Driver {
  public:
   std::atomic<unsigned> issued = 0;    ///< Launches, of all streams.
   std::atomic<unsigned> finished = 0;  ///< The test raises this.
+  std::atomic<int> modules = 0;        ///< That are loaded.
 
   void bind_thread() override {}
   void flush_output() noexcept override {}
   [[nodiscard]] const ipc::Device& device() const override { return device_; }
   [[nodiscard]] broker::DeviceMemory memory() const override { return {}; }
-  [[nodiscard]] bool idle() const override { return finished >= issued; }
+  [[nodiscard]] bool idle() const { return finished >= issued; }
+  void grow_pools(broker::PoolUse) noexcept override {}
   std::unique_ptr<broker::DriverStream> create_stream(int) override {
     return std::make_unique<Stream>(*this);
   }
-  std::unique_ptr<broker::DriverModule> load(broker::ModuleSource, broker::JitLog&) override {
-    return std::make_unique<Module>();
+  std::unique_ptr<broker::DriverModule> load(const broker::ModuleSource&,
+                                             broker::JitLog&) override {
+    return std::make_unique<Module>(*this);
   }
 
   broker::Lease reserve(ipc::Address, std::uint64_t) override { unused(); }
@@ -33,9 +36,9 @@ class PausedDriver : public broker::Driver {
   broker::Lease pin(ipc::Address, std::uint64_t) override { unused(); }
   std::unique_ptr<broker::DriverGraph> create_graph(broker::GraphDescription) override { unused(); }
   std::unique_ptr<broker::DriverLinker> create_linker(std::span<const ipc::JitOption>) override {
-    unused();
+    throw ipc::Failure(ipc::Code::kNotSupported, "PausedDriver has no linker");
   }
-  std::uint64_t raise_context_limit(std::uint32_t, std::uint64_t) override { unused(); }
+  std::uint64_t raise_context_limit(std::uint32_t, std::uint64_t) override { return 1024; }
   ipc::TensorMap encode(const ipc::TensorMapEncode&) override { unused(); }
 
  private:
@@ -69,11 +72,18 @@ class PausedDriver : public broker::Driver {
   struct Function : broker::DriverFunction {
     void set(std::uint32_t, std::int32_t) override { unused(); }
     std::uint64_t occupancy(const ipc::Occupancy&) override { unused(); }
-    void check_launch(const ipc::LaunchShape&) override {}
+    void check_launch(const ipc::LaunchShape&, bool) override {}
+    [[nodiscard]] std::unique_ptr<DriverFunction> copy() const override {
+      return std::make_unique<Function>();
+    }
   };
 
   struct Module : broker::DriverModule {
+    explicit Module(PausedDriver& owner) : driver(owner) { ++driver.modules; }
+    ~Module() override { --driver.modules; }
+    PausedDriver& driver;
     std::vector<std::string> function_names() override { unused(); }
+    void place() override {}
     void find_function(const std::string&) override {}
     std::unique_ptr<broker::DriverFunction> function(const std::string&) override {
       return std::make_unique<Function>();

@@ -16,7 +16,7 @@ class RingClient {
     constexpr std::string_view kImage(".version 8.0\0", 13);
     send(ipc::StreamOpen{0, 0});
     send(ipc::BlobWrite{0}, ipc::text_bytes(kImage));
-    send(ipc::ModuleLoad{1, 0});
+    send(ipc::ModuleLoad{1});
     send(ipc::FunctionGet{1, 2}, ipc::text_bytes("spin"));
   }
 

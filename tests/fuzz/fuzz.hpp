@@ -23,8 +23,8 @@ struct Target {
   int quick_runs;  ///< How many mutations the test suite tries.
 };
 
-extern const Target kRing, kSocket, kLinks, kImages, kHandles;
-inline constexpr std::array kTargets{&kRing, &kSocket, &kLinks, &kImages, &kHandles};
+extern const Target kRing, kSocket, kLinks, kImages, kImageReader, kHandles;
+inline constexpr std::array kTargets{&kRing, &kSocket, &kLinks, &kImages, &kImageReader, &kHandles};
 
 /// Aborts unless the claim holds.
 void expect(bool holds, std::string_view claim);

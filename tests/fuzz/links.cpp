@@ -164,7 +164,8 @@ class World {
       operation.scale = buffer(8);
       const Communicator::Posted posted = communicator_->post(rank, operation);
       posted_.push_back(posted.done);
-      posted.arrive(lane_);
+      expect(issued_stream_.make_real(), "the host driver gives a stream");
+      posted.arrive(issued_stream_);
     });
   }
 
@@ -198,8 +199,10 @@ class World {
   ipc::Fd listener_ = ipc::Endpoint{ipc::Endpoint::Family::kIpv4, 0, {127, 0, 0, 1}}.bind();
   std::list<Blob> buffers_;
   StreamFactory streams_ = [](int priority) { return host_driver().create_stream(priority); };
-  IssuedStream lane_{streams_};
-  Network network_{host_driver(), {open_host_fabric}};
+  WorkEstimates estimates_;
+  IssuedStream issued_stream_{streams_, estimates_, kSteadyTime};
+  DrainCoordinator coordinator_;
+  Network network_{host_driver(), coordinator_, {open_host_fabric}};
   std::unique_ptr<RemotePeers> bystander_ = failed_peers();
   std::shared_ptr<Communicator> communicator_ = std::make_shared<Communicator>(kRanks);
   std::vector<MarkRef> posted_;

@@ -88,6 +88,7 @@ struct TameStream : DriverStream {
 class StandIn : public DriverModule {
  public:
   std::vector<std::string> function_names() override { return {"k"}; }
+  void place() override {}
   void find_function(const std::string& name) override { require(name, 'k'); }
   std::unique_ptr<DriverFunction> function(const std::string& name) override {
     require(name, 'k');
@@ -108,6 +109,8 @@ class StandIn : public DriverModule {
 
   Blob variable_ = Blob(256);
 };
+
+thread_local std::set<Guest*> guests;
 
 ipc::Hello limited_hello() {
   ipc::Hello hello;
@@ -151,7 +154,7 @@ std::unique_ptr<DriverGraph> TameDriver::create_graph(GraphDescription descripti
   return std::make_unique<TameGraph>(std::move(description));
 }
 
-std::unique_ptr<DriverModule> TameDriver::load(ModuleSource source, JitLog& log) {
+std::unique_ptr<DriverModule> TameDriver::load(const ModuleSource& source, JitLog& log) {
   for (const Blob& image : source.images) {
     expect(image.back() == std::byte{0}, "a NUL follows each image");
     expect(ipc::measure_image(image.data(), image.size()).size == image.size() - 1,
@@ -161,7 +164,7 @@ std::unique_ptr<DriverModule> TameDriver::load(ModuleSource source, JitLog& log)
   if (ipc::measure_image(image.data(), image.size()).kind == ipc::ImageKind::kHostLibrary) {
     return std::make_unique<StandIn>();
   }
-  expect(!succeeds([&] { std::ignore = host_.load(std::move(source), log); }),
+  expect(!succeeds([&] { std::ignore = host_.load(source, log); }),
          "the host driver loads only host libraries");
   throw Failure(Code::kInvalidImage, "this is no host library");
 }
@@ -171,11 +174,16 @@ std::shared_ptr<ControlWriter> make_control_writer() {
 }
 
 Guest::Guest(WorkerState& worker)
-    : control_writer_(make_control_writer()),
+    : driver_(static_cast<TameDriver&>(worker.driver)),
+      control_writer_(make_control_writer()),
       client_(worker, 1, 1, limited_hello(), control_writer_),
       sequencer_([&worker](int priority) { return worker.driver.create_stream(priority); }, client_,
-                 control_writer_),
-      dispatcher_({worker, sequencer_, control_writer_, sockets_.second, client_}) {}
+                 control_writer_, client_.work, worker.time),
+      dispatcher_({worker, sequencer_, control_writer_, sockets_.second, client_}) {
+  guests.insert(this);
+}
+
+Guest::~Guest() { guests.erase(this); }
 
 Bytes Guest::execute(ipc::Opcode opcode, Bytes record) {
   const ipc::Control& control = control_writer_->control();
@@ -187,6 +195,11 @@ Bytes Guest::execute(ipc::Opcode opcode, Bytes record) {
   try {
     if (control_writer_->take_wake()) sequencer_.resume();
     dispatcher_.execute(copy);
+    for (; dispatcher_.in_call(); dispatcher_.finish_call()) {
+      driver_.drain();  // The call may wait for that, and for every session to have seen it.
+      for (Guest* guest : guests) guest->poll();
+      std::this_thread::yield();
+    }
   } catch (const Failure& failure) {
     expect(is_plain_text(failure.what()), "the reason to end a session is fit for the log");
     leave(std::make_shared<Failure>(failure));

@@ -27,11 +27,12 @@ class TameDriver : public broker::Driver {
   /// Runs all work. A device fault is a finding.
   void drain();
 
-  [[nodiscard]] bool idle() const override { return queue_.reached(queue_.last()); }
+  [[nodiscard]] bool idle() const { return queue_.reached(queue_.last()); }
+  void grow_pools(broker::PoolUse /*more*/) noexcept override {}
   broker::Lease reserve(ipc::Address address, std::uint64_t size) override;
   std::unique_ptr<broker::DriverStream> create_stream(int priority) override;
   std::unique_ptr<broker::DriverGraph> create_graph(broker::GraphDescription description) override;
-  std::unique_ptr<broker::DriverModule> load(broker::ModuleSource source,
+  std::unique_ptr<broker::DriverModule> load(const broker::ModuleSource& source,
                                              broker::JitLog& log) override;
 
   void bind_thread() override {}
@@ -74,7 +75,10 @@ class Guest {
  public:
   static constexpr std::uint64_t kMemoryLimit = 16 << 20;
 
+  /// The worker must have a TameDriver.
   explicit Guest(broker::WorkerState& worker);
+  Guest(const Guest&) = delete;
+  ~Guest();
 
   /// Sends one record through the ring, and returns the reply if it is a call that succeeds. A
   /// record that ends the session makes it leave.
@@ -92,6 +96,7 @@ class Guest {
   [[nodiscard]] const broker::ClientInfo& client() const { return client_; }
 
  private:
+  TameDriver& driver_;
   std::pair<ipc::Socket, ipc::Socket> sockets_ = ipc::Socket::pair();
   std::shared_ptr<broker::ControlWriter> control_writer_;
   ipc::RingWriter writer_{control_writer_->control().ring};

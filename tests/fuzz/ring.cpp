@@ -222,8 +222,10 @@ std::vector<Blob> seeds() {
   const CopyBox box{{{word(1), 32, 4}, {word(1, 2048), 16, 3}, 8, 2, 2}};
   const Launch launch{2, {{1, 1, 1}, {32, 1, 1}}};
   const Blob parameters = join(word(1), 5);
-  const Blob module = join(by(0, BlobWrite{}, Elf64_Ehdr{.e_ident = {0x7f, 'E', 'L', 'F'}}),
-                           by(0, ModuleLoad{1}, JitOption{}), by(0, FunctionGet{1, 2}, "k"));
+  const Elf64_Ehdr image{.e_ident = {0x7f, 'E', 'L', 'F'}};
+  const ImageKey module_key = key_of_image(std::array{bytes_of(image)}, std::array{JitOption{}});
+  const Blob module = join(by(0, BlobWrite{}, image), by(0, ModuleLoad{1}, JitOption{}),
+                           by(0, FunctionGet{1, 2}, "k"));
   const Blob pair = join(by(0, CommJoin{1, {1, 2}, 0, 2}), by(0, CommStatus{1}),
                          by(1, CommJoin{1, {1, 2}, 1, 2}));
   const Blob filling = work(NodeWork::Kind::kFill, fill);
@@ -261,6 +263,9 @@ std::vector<Blob> seeds() {
              by(0, Occupancy{2, launch.shape}), by(0, launch, parameters), step(Step::kReport),
              by(0, GlobalGet{1}, "v"), by(0, Write{word(3)}, "x"), by(0, ModuleList{1}),
              by(0, BlobRead{}), by(0, ModuleUnload{1})),
+      script(module, by(1, ModuleLoadKnown{1, module_key, Loading::kAllKernels}),
+             by(1, FunctionGet{1, 2}, "k"), by(1, LaunchCheck{2, launch.shape}),
+             by(1, launch, parameters), by(0, ModuleUnload{1}), by(0, ModuleLoadKnown{1})),
       script(module, by(0, BlobWrite{}, chain), by(0, GraphBuild{1}), by(0, GraphLaunch{1}),
              by(0, GraphUpdate{1}, 1, copying, 3, NodeWork{}), by(0, GraphLaunch{1}),
              by(0, GraphDestroy{1})),

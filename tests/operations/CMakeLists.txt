@@ -1,4 +1,4 @@
 ctxbroker_test(operations_test
   SOURCES faults_test.cpp kills_test.cpp neighbours_test.cpp reports_test.cpp scale_test.cpp
-          support.cpp
-  LIBRARIES api_harness ctxbroker_ipc)
+          stalls_test.cpp support.cpp
+  LIBRARIES api_harness plain_test_kernels ctxbroker_ipc)

@@ -78,6 +78,30 @@ double parse_window(const std::string& text) {
   throw std::invalid_argument("--seconds takes a number from 0.01 to 600, not '" + text + "'");
 }
 
+/// What the benchmarks of PyTorch workers have in common.
+void add_python_options(CLI::App& command, SharingOptions& options, bool& json,
+                        const char* modes_help, const char* seconds_help) {
+  const auto add_text = [&](const char* flag, std::optional<std::string>& value, const char* help) {
+    const auto store = [&value](const std::string& text) { value = text; };
+    return command.add_option_function<std::string>(flag, store, help);
+  };
+  add_text("--modes", options.modes, modes_help)->type_name("LIST");
+  command
+      .add_option_function<std::string>(
+          "--seconds",
+          [&options](const std::string& text) { options.seconds = parse_window(text); },
+          seconds_help)
+      ->type_name("S");
+  command.add_option("--python", options.python, "An interpreter with PyTorch (default: python3)")
+      ->type_name("PATH");
+  add_text("--output", options.output, "Write the JSON here after every run")->type_name("FILE");
+  command.add_flag("--verbose", options.verbose, "Show what the workers and servers log");
+  add_text("--stand-in", options.stand_in, "")->group("");
+  command.add_option("--gpu", options.gpu, "The GPU to use (default: 0)")->type_name("INDEX|UUID");
+  command.add_flag("--json", json, "Print one JSON object and nothing else on stdout");
+  command.set_version_flag("--version", "ctxbroker-bench " CTXBROKER_VERSION);
+}
+
 const CLI::App& add_sharing(CLI::App& app, SharingOptions& options, bool& json) {
   CLI::App& command = *app.add_subcommand(
       "sharing", "PyTorch workers with their own contexts, under MPS, and on the broker");
@@ -85,33 +109,28 @@ const CLI::App& add_sharing(CLI::App& app, SharingOptions& options, bool& json) 
       "A case is JOB:N[:high][+JOB:N[:high]...][@CORES]. The jobs are idle, mlp, infer, gpt and\n"
       "all-reduce.\n\n"
       "Example:\n  ctxbroker-bench sharing --modes mps,broker mlp:7 gpt:1+infer:1:high");
-  const auto add_text = [&](const char* flag, std::optional<std::string>& value, const char* help) {
-    const auto store = [&value](const std::string& text) { value = text; };
-    return command.add_option_function<std::string>(flag, store, help);
-  };
   command.add_option("CASE", options.cases, "What to run (default: the cases that have a target)");
-  add_text("--modes", options.modes,
-           "all, or some of own,mps,mps-limited,broker (default: those that a case's target needs)")
-      ->type_name("LIST");
-  command
-      .add_option_function<std::string>(
-          "--seconds",
-          [&options](const std::string& text) { options.seconds = parse_window(text); },
-          "The length of a timed window (default: 0.5)")
-      ->type_name("S");
   add_number(command, "--repeats", options.repeats, 1, 1000,
              "Timed windows (default: " + to_string(options.repeats) + ")");
   add_number(command, "--timeout", options.timeout_seconds, 1, 86'400,
              "Seconds that a case may take beyond its windows (default: " +
                  to_string(options.timeout_seconds) + ")");
-  command.add_option("--python", options.python, "An interpreter with PyTorch (default: python3)")
-      ->type_name("PATH");
-  add_text("--output", options.output, "Write the JSON here after every case")->type_name("FILE");
-  command.add_flag("--verbose", options.verbose, "Show what the workers and servers log");
-  add_text("--stand-in", options.stand_in, "")->group("");
-  command.add_option("--gpu", options.gpu, "The GPU to use (default: 0)")->type_name("INDEX|UUID");
-  command.add_flag("--json", json, "Print one JSON object and nothing else on stdout");
-  command.set_version_flag("--version", "ctxbroker-bench " CTXBROKER_VERSION);
+  add_python_options(
+      command, options, json,
+      "all, or some of own,mps,mps-limited,broker (default: those that a case's target needs)",
+      "The length of a timed window (default: 0.5)");
+  return command;
+}
+
+const CLI::App& add_neighbours(CLI::App& app, SharingOptions& options, bool& json) {
+  CLI::App& command = *app.add_subcommand(
+      "neighbours", "A server's longest step while other jobs start, compile, pin and exit");
+  command.footer("Example:\n  ctxbroker-bench neighbours --modes mps,broker");
+  add_number(command, "--timeout", options.timeout_seconds, 1, 86'400,
+             "Seconds that a worker may take to start (default: " +
+                 to_string(options.timeout_seconds) + ")");
+  add_python_options(command, options, json, "Some of own,mps,broker (default: all three)",
+                     "How long to watch the server after each event (default: 1.2)");
   return command;
 }
 
@@ -130,6 +149,7 @@ void run_command(int argc, const char* const* argv) {
   CollectivesOptions collectives_options;
   LatencyOptions latency_options;
   SharingOptions sharing_options;
+  SharingOptions neighbours_options{.seconds = 1.2};
   bool json = false;
 
   CLI::App app("Measures ctxbroker, on a broker of its own.", "ctxbroker-bench");
@@ -140,6 +160,7 @@ void run_command(int argc, const char* const* argv) {
   const CLI::App& collectives = add_collectives(app, collectives_options, json);
   const CLI::App& latency = add_latency(app, latency_options, json);
   const CLI::App& sharing = add_sharing(app, sharing_options, json);
+  const CLI::App& neighbours = add_neighbours(app, neighbours_options, json);
   if (!tools::parse(app, argc, argv)) return;
 
   if (memory.parsed()) {
@@ -149,9 +170,12 @@ void run_command(int argc, const char* const* argv) {
   } else if (latency.parsed()) {
     print(measure_latency(latency_options), json);
   } else if (sharing.parsed()) {
-    exec_sharing(sharing_options, json);
+    exec_python_benchmark("sharing", sharing_options, json);
+  } else if (neighbours.parsed()) {
+    exec_python_benchmark("neighbours", neighbours_options, json);
   } else {
-    throw std::invalid_argument("name a benchmark: memory, latency, collectives or sharing");
+    throw std::invalid_argument(
+        "name a benchmark: memory, latency, collectives, sharing or neighbours");
   }
 }
 

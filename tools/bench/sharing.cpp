@@ -32,9 +32,9 @@ std::string find_gpu_in_child(const std::string& wanted) {
 
 }  // namespace
 
-void exec_sharing(const SharingOptions& options, bool json) {
+void exec_python_benchmark(const std::string& benchmark, const SharingOptions& options, bool json) {
   const fs::path programs = fs::read_symlink("/proc/self/exe").parent_path();
-  std::string script = programs.parent_path() / "share/ctxbroker/bench/sharing.py";
+  std::string script = programs.parent_path() / "share/ctxbroker/bench" / (benchmark + ".py");
   if (!fs::exists(script)) {
     throw std::runtime_error(script + " is missing; keep bin/ and share/ together");
   }
@@ -59,7 +59,7 @@ void exec_sharing(const SharingOptions& options, bool json) {
   } catch (const std::runtime_error& error) {
     // The harness says so, once it has found the rest of the command line right.
     const std::string reason = error.what();
-    settings["no_gpu"] = "sharing needs a GPU: " + reason.substr(0, reason.find(';'));
+    settings["no_gpu"] = benchmark + " needs a GPU: " + reason.substr(0, reason.find(';'));
   }
 
   std::string python = options.python;

@@ -1,4 +1,5 @@
-// The benchmark of PyTorch workers that share a GPU. Its work is done by the scripts in sharing/.
+// The benchmarks of PyTorch workers that share a GPU. Their work is done by the scripts in
+// sharing/.
 #pragma once
 
 #include <optional>
@@ -21,7 +22,8 @@ struct SharingOptions {
   std::optional<std::string> stand_in;
 };
 
-/// Turns this process into the Python harness, or throws std::runtime_error.
-[[noreturn]] void exec_sharing(const SharingOptions& options, bool json);
+/// Turns this process into the Python harness of `benchmark`, or throws std::runtime_error.
+[[noreturn]] void exec_python_benchmark(const std::string& benchmark, const SharingOptions& options,
+                                        bool json);
 
 }  // namespace ctxbroker::bench

@@ -1,5 +1,6 @@
 #include "tools/cli/report_json.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "util/printable.hpp"
@@ -38,6 +39,8 @@ Json describe(const BrokerStatus& broker) {
   object["restarts"] = known_if(history, broker.restarts);
   object["last_fault"] = text(broker.last_fault);
   object["sessions"] = known_if(ready, broker.clients.size());
+  object["blocked_sessions"] =
+      known_if(ready, std::ranges::count_if(broker.clients, &ClientStatus::blocked));
   object["contexts_spared"] = known_if(ready, broker.contexts_spared);
   object["device_bytes"] = known_if(ready, broker.device_bytes);
   object["launches"] = known_if(ready, broker.launches);
@@ -56,6 +59,7 @@ Json describe(const Survey& survey, const BrokerStatus& broker, const ClientStat
   object["priority"] = client.priority;
   object["attached"] = client.attached;
   object["running"] = client.running;
+  object["blocked"] = client.blocked;
   object["waiting_for"] = text(client.waiting_for);
   object["devices"] = client.devices;
   object["several_devices"] = survey.on_several_devices.contains(client.pid);

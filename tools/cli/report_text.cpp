@@ -39,6 +39,7 @@ std::string ranges_of(const std::vector<int>& ordinals) {
 
 const char* state_of(const ClientStatus& client) {
   if (!client.attached) return "exited";
+  if (client.blocked) return "blocked";
   if (client.running) return "running";
   return client.waiting_for.empty() ? "idle" : "waiting";
 }
@@ -121,6 +122,11 @@ void add_broker(Lines& lines, const BrokerStatus& broker) {
       refused += (refused.empty() ? "" : ", ") + call + " (" + to_string(count) + ')';
     }
     add("refused calls", refused.empty() ? "none" : refused);
+    for (const ClientStatus& client : broker.clients) {
+      if (!client.blocked) continue;
+      add("blocked", "pid " + to_string(client.pid) + " cannot load code until " +
+                         client.waiting_for + "; `ctxbroker kill PID` ends a process");
+    }
   }
   if (has_history(broker)) {
     add("running for", age(broker.seconds));

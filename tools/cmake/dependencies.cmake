@@ -17,12 +17,15 @@ endfunction()
 ctxbroker_header_library(boost_headers boost/interprocess/mapped_region.hpp libboost-dev)
 ctxbroker_header_library(cli11 CLI/CLI.hpp libcli11-dev)
 ctxbroker_header_library(json nlohmann/json.hpp nlohmann-json3-dev)
+ctxbroker_header_library(xxhash_headers xxhash.h libxxhash-dev)
 
-# spdlog and libuv are compiled in, so that the daemon runs where neither is installed.
+# These are compiled in, so that the daemon runs where none of them is installed.
 ctxbroker_header_library(spdlog_headers spdlog/spdlog.h libspdlog-dev)
 target_compile_definitions(spdlog_headers INTERFACE FMT_HEADER_ONLY)
 
 ctxbroker_header_library(libuv uv.h libuv1-dev)
+ctxbroker_header_library(liblz4 lz4.h liblz4-dev)
+ctxbroker_header_library(libzstd zstd.h libzstd-dev)
 
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)
@@ -32,3 +35,7 @@ endif()
 
 find_library(LIBUV_ARCHIVE NAMES libuv_a.a libuv.a uv REQUIRED)
 target_link_libraries(libuv INTERFACE ${LIBUV_ARCHIVE} ${CMAKE_DL_LIBS} Threads::Threads)
+foreach(name lz4 zstd)
+  find_library(LIB${name}_ARCHIVE NAMES lib${name}.a ${name} REQUIRED)
+  target_link_libraries(lib${name} INTERFACE ${LIB${name}_ARCHIVE})
+endforeach()

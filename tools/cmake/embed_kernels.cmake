@@ -56,9 +56,10 @@ function(ctxbroker_embed_kernels target file)
   ctxbroker_embed_file(${target} ${name}_cuda ${folder}/${name}.fatbin)
   set(host "{}")
   if(arg_HOST)
+    # Not stripped: the broker shares a build only if its symbols show that it has no variable.
     add_custom_command(
       OUTPUT ${folder}/${name}.so
-      COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -shared -fPIC -s -Wl,-Bsymbolic
+      COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -shared -fPIC -Wl,-Bsymbolic
               "${includes}" -MD -MF ${folder}/${name}.so.d
               -o ${folder}/${name}.so -x c++ ${file}
       DEPENDS ${file}

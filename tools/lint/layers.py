@@ -31,7 +31,8 @@ LAYERS: dict[str, list[set[str]]] = {
     "broker": [
         {"base"},
         {"driver"},
-        {"streams", "supervisor"},
+        {"context"},
+        {"image", "streams", "supervisor"},
         {"memory", "collectives"},
         {"session"},
         {"worker"},

@@ -48,11 +48,11 @@ class RemoteCommunicatorProxy : public RemotePeers {
 /// would make this broker seem dead.
 class Network::Hub : public RemoteCommunicator::Owner, private LinkTable::Owner {
  public:
-  Hub(Driver& driver, const NetworkOptions& options)
+  Hub(Driver& driver, DrainCoordinator& coordinator, const NetworkOptions& options)
       : driver_(driver),
         options_(options),
         link_table_(loop_, *this, options.patience),
-        executor_(driver),
+        executor_(driver, coordinator),
         order_([this](RemoteExecutor::Task task) { executor_.push(std::move(task)); }),
         thread_([this] { loop_.run(); }) {}
   Hub(const Hub&) = delete;
@@ -174,14 +174,14 @@ class Network::Hub : public RemoteCommunicator::Owner, private LinkTable::Owner 
   std::thread thread_;
 };
 
-Network::Network(Driver& driver, NetworkOptions options)
-    : driver_(driver), options_(std::move(options)) {}
+Network::Network(Driver& driver, DrainCoordinator& coordinator, NetworkOptions options)
+    : driver_(driver), coordinator_(coordinator), options_(std::move(options)) {}
 Network::~Network() = default;
 
 std::unique_ptr<RemotePeers> Network::find_peers(const ipc::CommJoin& join, std::string libraries,
                                                  std::weak_ptr<Communicator> communicator) {
   const std::lock_guard lock(mutex_);
-  if (!hub_) hub_ = std::make_unique<Hub>(driver_, options_);
+  if (!hub_) hub_ = std::make_unique<Hub>(driver_, coordinator_, options_);
   hub_->add(join, std::move(libraries), std::move(communicator));
   return std::make_unique<RemoteCommunicatorProxy>(*hub_, join.token);
 }

@@ -19,7 +19,7 @@ struct NetworkOptions {
 /// A broker's way to other brokers. It starts its thread when it is first used. Thread-safe.
 class Network {
  public:
-  Network(Driver& driver, NetworkOptions options);
+  Network(Driver& driver, DrainCoordinator& coordinator, NetworkOptions options);
   /// All the results of find_peers() must be gone.
   ~Network();
 
@@ -32,6 +32,7 @@ class Network {
   class Hub;
 
   Driver& driver_;
+  DrainCoordinator& coordinator_;
   NetworkOptions options_;
   std::mutex mutex_;
   std::unique_ptr<Hub> hub_;

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "broker/collectives/remote/scratch.hpp"
+#include "broker/context/drain_coordinator.hpp"
 
 namespace ctxbroker::broker::remote {
 
@@ -17,7 +18,9 @@ class RemoteExecutor {
   /// Must not throw.
   using Task = std::function<void()>;
 
-  explicit RemoteExecutor(Driver& driver) : driver_(driver) {}
+  RemoteExecutor(Driver& driver, DrainCoordinator& coordinator)
+      : driver_(driver),
+        source_(coordinator, nullptr, [] { return "a collective between brokers"; }) {}
   /// Runs the tasks that are still queued.
   ~RemoteExecutor();
 
@@ -29,8 +32,11 @@ class RemoteExecutor {
 
  private:
   void run();
+  /// Waits until work of this cost may start, and then counts as running.
+  void await_admission(Duration cost);
 
   Driver& driver_;
+  WorkSource source_;
   std::unique_ptr<Scratch> scratch_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -24,9 +24,7 @@
   ROW(cuEventRecord) \
   ROW(cuEventSynchronize) \
   ROW(cuFuncGetAttribute) \
-  ROW(cuFuncGetName) \
   ROW(cuFuncGetParamInfo) \
-  ROW(cuFuncLoad) \
   ROW(cuFuncSetAttribute) \
   ROW(cuFuncSetCacheConfig) \
   ROW(cuGetErrorString) \
@@ -50,11 +48,12 @@
   ROW(cuIpcCloseMemHandle) \
   ROW(cuIpcGetMemHandle) \
   ROW(cuIpcOpenMemHandle) \
-  ROW(cuKernelGetFunction) \
+  ROW(cuKernelGetName) \
   ROW(cuLaunchKernel) \
   ROW(cuLaunchKernelEx) \
-  ROW(cuLibraryGetGlobal) \
+  ROW(cuLibraryEnumerateKernels) \
   ROW(cuLibraryGetKernel) \
+  ROW(cuLibraryGetKernelCount) \
   ROW(cuLibraryGetModule) \
   ROW(cuLibraryLoadData) \
   ROW(cuLibraryUnload) \
@@ -69,6 +68,7 @@
   ROW(cuMemFree) \
   ROW(cuMemGetAddressRange) \
   ROW(cuMemGetInfo) \
+  ROW(cuMemHostAlloc) \
   ROW(cuMemHostRegister) \
   ROW(cuMemHostUnregister) \
   ROW(cuMemMap) \
@@ -81,12 +81,8 @@
   ROW(cuMemsetD2D16Async) \
   ROW(cuMemsetD2D32Async) \
   ROW(cuMemsetD2D8Async) \
-  ROW(cuModuleEnumerateFunctions) \
   ROW(cuModuleGetFunction) \
-  ROW(cuModuleGetFunctionCount) \
   ROW(cuModuleGetGlobal) \
-  ROW(cuModuleLoadDataEx) \
-  ROW(cuModuleUnload) \
   ROW(cuOccupancyAvailableDynamicSMemPerBlock) \
   ROW(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags) \
   ROW(cuOccupancyMaxActiveClusters) \
@@ -95,6 +91,7 @@
   ROW(cuStreamDestroy) \
   ROW(cuStreamQuery) \
   ROW(cuStreamWaitEvent) \
+  ROW(cuStreamWriteValue32) \
   ROW(cuTensorMapEncodeIm2col) \
   ROW(cuTensorMapEncodeIm2colWide) \
   ROW(cuTensorMapEncodeTiled) \

@@ -95,7 +95,7 @@ class CudaDriver : public Driver {
       : gpu_(gpu),
         device_(describe(gpu)),
         context_(open_context(gpu)),
-        streams_(static_cast<unsigned>(device_.multiprocessors)) {
+        streams_(static_cast<unsigned>(device_.multiprocessors), pinned_) {
     check(api().cuCtxGetStreamPriorityRange(nullptr, &device_.greatest_priority),
           "read the stream priorities");
     check(api().cuEventCreate(&never_recorded_, CU_EVENT_DISABLE_TIMING), "create an event");
@@ -104,7 +104,6 @@ class CudaDriver : public Driver {
   void bind_thread() override { api().cuCtxSetCurrent(context_); }
 
   [[nodiscard]] const ipc::Device& device() const override { return device_; }
-  [[nodiscard]] bool idle() const override { return streams_.idle(); }
 
   [[nodiscard]] DeviceMemory memory() const override {
     DeviceMemory memory{};
@@ -156,22 +155,20 @@ class CudaDriver : public Driver {
     return {address, base + size - address, handle, std::move(lease)};
   }
 
-  Lease pin(Address address, std::uint64_t size) override {
-    void* const memory = reinterpret_cast<void*>(address);
-    check(api().cuMemHostRegister(memory, size, CU_MEMHOSTREGISTER_DEVICEMAP), "pin host memory");
-    return make_lease([memory] { api().cuMemHostUnregister(memory); });
-  }
+  Lease pin(Address address, std::uint64_t size) override { return pinned_.pin(address, size); }
 
   std::unique_ptr<DriverStream> create_stream(int priority) override {
     return streams_.create(priority);
   }
 
   std::unique_ptr<DriverGraph> create_graph(GraphDescription description) override {
-    return std::make_unique<Graph>(std::move(description), context_);
+    return std::make_unique<Graph>(std::move(description), context_, pinned_);
   }
 
-  std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& log) override {
-    return load_module(std::move(source), log);
+  void grow_pools(PoolUse more) noexcept override { streams_.grow_pools(more); }
+
+  std::unique_ptr<DriverModule> load(const ModuleSource& source, JitLog& log) override {
+    return load_module(source, log);
   }
 
   std::unique_ptr<DriverLinker> create_linker(std::span<const ipc::JitOption> options) override {
@@ -184,7 +181,6 @@ class CudaDriver : public Driver {
 
   std::uint64_t raise_context_limit(std::uint32_t limit, std::uint64_t at_least) override {
     if (limit >= CU_LIMIT_MAX) throw Failure(Code::kInvalidValue, "there is no limit ", limit);
-    const std::lock_guard lock(limits_mutex_);
     std::size_t value = 0;
     check(api().cuCtxGetLimit(&value, static_cast<CUlimit>(limit)), "read the limit");
     if (value >= at_least) return value;
@@ -198,9 +194,9 @@ class CudaDriver : public Driver {
   CUdevice gpu_;
   ipc::Device device_;
   CUcontext context_;
+  PinnedRanges pinned_;
   Streams streams_;
   CUevent never_recorded_ = nullptr;
-  std::mutex limits_mutex_;
 };
 
 }  // namespace

@@ -10,6 +10,8 @@ static_assert(ipc::kMaxDynamicSharedBytes == +CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHAR
               ipc::kLocalBytes == +CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES &&
               ipc::kRequiredClusterWidth == +CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH);
 
+constexpr std::size_t kCacheConfigIndex = ipc::kFunctionAttributes;
+
 LaunchConfig::LaunchConfig(const ipc::LaunchShape& shape, CUstream stream)
     : config{shape.grid[0],  shape.grid[1],      shape.grid[2], shape.block[0],    shape.block[1],
              shape.block[2], shape.shared_bytes, stream,        attributes.data(), 0} {
@@ -39,70 +41,128 @@ LaunchConfig::LaunchConfig(const ipc::LaunchShape& shape, CUstream stream)
   }
 }
 
-Function::Function(CUfunction handle) : handle_(handle) {
+Function::Function(CUfunction handle) : kernel_(std::make_shared<Kernel>()) {
+  kernel_->handle = handle;
   for (std::uint32_t attribute = 0; attribute < attributes.size(); ++attribute)
     read_attribute(attribute);
-  allowed_shared_bytes_ = attributes[ipc::kMaxDynamicSharedBytes];
+  kernel_->initial = kernel_->applied = own_settings();
   std::size_t offset = 0;
   std::size_t size = 0;
-  while (api().cuFuncGetParamInfo(handle_, parameters.size(), &offset, &size) == CUDA_SUCCESS) {
+  while (api().cuFuncGetParamInfo(handle, parameters.size(), &offset, &size) == CUDA_SUCCESS) {
     parameters.push_back({static_cast<std::uint16_t>(offset), static_cast<std::uint16_t>(size)});
   }
   pointers_.resize(parameters.size());
 }
 
+std::unique_ptr<DriverFunction> Function::copy() const {
+  auto other = std::make_unique<Function>(*this);
+  other->version = new_version();
+  return other;
+}
+
 void Function::read_attribute(std::uint32_t attribute) {
   const CUresult result = api().cuFuncGetAttribute(
-      &attributes[attribute], static_cast<CUfunction_attribute>(attribute), handle_);
+      &attributes[attribute], static_cast<CUfunction_attribute>(attribute), handle());
   // Older GPUs lack the later ones, which are about clusters.
   if (attribute <= ipc::kMaxDynamicSharedBytes) check(result, "read a kernel's attribute");
   if (attribute >= ipc::kFirstAttributeAfterCuda13 && result != CUDA_SUCCESS)
     attributes[attribute] = ipc::kUnknownAttribute;
 }
 
+void Function::Kernel::apply(const Settings& settings) {
+  for (std::size_t which = 0; which < settings.size(); ++which) {
+    if (settings[which] == applied[which]) continue;
+    check(which == kCacheConfigIndex
+              ? api().cuFuncSetCacheConfig(handle, static_cast<CUfunc_cache>(settings[which]))
+              : api().cuFuncSetAttribute(handle, static_cast<CUfunction_attribute>(which),
+                                         settings[which]),
+          "set a kernel's attribute");
+    applied[which] = settings[which];
+  }
+}
+
+Function::Settings Function::own_settings() const {
+  Settings settings{};
+  std::ranges::copy(attributes, settings.begin());
+  settings[kCacheConfigIndex] = cache_config_;
+  return settings;
+}
+
+// A graph may look at the settings long after its nodes were added. So those that allow something
+// only ever rise, and those that demand something go with each launch instead.
+Function::Settings Function::launch_settings(std::uint32_t shared_bytes) const {
+  Settings settings = own_settings();
+  settings[ipc::kMaxDynamicSharedBytes] = static_cast<std::int32_t>(shared_bytes);
+  for (const std::size_t which : {+CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                  +CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED})
+    settings[which] = std::max(settings[which], kernel_->applied[which]);
+  std::copy_n(&kernel_->initial[ipc::kRequiredClusterWidth], 3,
+              &settings[ipc::kRequiredClusterWidth]);
+  return settings;
+}
+
+ipc::LaunchShape Function::with_required_clusters(ipc::LaunchShape shape) const {
+  constexpr std::size_t kWidth = ipc::kRequiredClusterWidth;
+  if (shape.cluster[0] != 0 || attributes[kWidth] == kernel_->initial[kWidth]) return shape;
+  for (std::size_t axis = 0; axis < shape.cluster.size(); ++axis)
+    shape.cluster[axis] = static_cast<std::uint8_t>(std::max(attributes[kWidth + axis], 1));
+  return shape;
+}
+
+Function::Hold Function::prepare(const ipc::LaunchShape& shape) {
+  if (std::shared_lock lock(kernel_->mutex);
+      launch_settings(shape.shared_bytes) == kernel_->applied)
+    return {.shared = std::move(lock)};
+  std::unique_lock lock(kernel_->mutex);
+  kernel_->apply(launch_settings(shape.shared_bytes));
+  return {.alone = std::move(lock)};
+}
+
+template <class Ask>
+void Function::under(const Settings& settings, const Ask& ask) {
+  const std::lock_guard lock(kernel_->mutex);
+  const Settings before = kernel_->applied;
+  try {
+    kernel_->apply(settings);
+    ask();
+  } catch (...) {
+    kernel_->apply(before);
+    throw;
+  }
+  kernel_->apply(before);
+}
+
 void Function::set(std::uint32_t attribute, std::int32_t value) {
   if (attribute == ipc::kCacheConfig && value >= 0 && value <= CU_FUNC_CACHE_PREFER_EQUAL) {
-    check(api().cuFuncSetCacheConfig(handle_, static_cast<CUfunc_cache>(value)),
-          "set a kernel's cache");
+    cache_config_ = value;
     return;
   }
   if (attribute >= attributes.size())
     throw Failure(Code::kInvalidValue, "there is no such attribute");
-  check(api().cuFuncSetAttribute(handle_, static_cast<CUfunction_attribute>(attribute), value),
-        "set a kernel's attribute");
-  read_attribute(attribute);
-  if (attribute == ipc::kMaxDynamicSharedBytes) allowed_shared_bytes_ = attributes[attribute];
+  under(own_settings(), [&] {
+    check(api().cuFuncSetAttribute(handle(), static_cast<CUfunction_attribute>(attribute), value),
+          "set a kernel's attribute");
+    read_attribute(attribute);
+    kernel_->applied[attribute] = attributes[attribute];
+  });
 }
 
 // A graph's node is checked as a launch is. Only instantiation judges the size of clusters, and
-// makes room for a large stack.
-void Function::check_launch(const ipc::LaunchShape& shape) {
-  constexpr std::int32_t kDefaultStackBytes = 1024;
-  const KernelLaunch launch{this, shape, std::vector<std::byte>(ipc::packed_size(parameters))};
-  const bool large_stack = attributes[ipc::kLocalBytes] > kDefaultStackBytes;
+// grows the context.
+void Function::check_launch(const ipc::LaunchShape& shape, bool grow) {
   const bool clusters = shape.cluster[0] != 0 || attributes[ipc::kRequiredClusterWidth] != 0 ||
                         attributes[CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] != 0;
+  Settings settings = own_settings();
+  settings[ipc::kMaxDynamicSharedBytes] = std::max(settings[ipc::kMaxDynamicSharedBytes],
+                                                   static_cast<std::int32_t>(shape.shared_bytes));
+  const KernelLaunch launch{this, shape, std::vector<std::byte>(ipc::packed_size(parameters))};
   try {
-    NativeGraph graph({.nodes = {{launch}}}, nullptr);
-    if (large_stack || clusters) graph.instantiate();
+    under(settings, [&] { try_as_graph(launch, grow || clusters); });
   } catch (const Failure& failure) {
     // On a full GPU, the graph may lack memory that the launch does not need.
-    if (failure.code() == Code::kOutOfMemory && !large_stack) return;
+    if (failure.code() == Code::kOutOfMemory && !grow) return;
     throw failure_of(static_cast<CUresult>(failure.code()), "launch the kernel in this shape");
   }
-}
-
-void Function::allow_shared_bytes(std::int64_t bytes) {
-  if (bytes == allowed_shared_bytes_) return;
-  check(api().cuFuncSetAttribute(handle_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                 static_cast<int>(bytes)),
-        "give a kernel that much shared memory");
-  allowed_shared_bytes_ = bytes;
-}
-
-CUfunction Function::prepare(const ipc::LaunchShape& shape) {
-  if (shape.shared_bytes > allowed_shared_bytes_) allow_shared_bytes(shape.shared_bytes);
-  return handle_;
 }
 
 void** Function::point_into(Bytes packed) {
@@ -113,29 +173,30 @@ void** Function::point_into(Bytes packed) {
 }
 
 std::uint64_t Function::occupancy(const ipc::Occupancy& question) {
-  allow_shared_bytes(attributes[ipc::kMaxDynamicSharedBytes]);
   const LaunchConfig launch(question.shape);
   const auto threads = static_cast<int>(question.shape.block[0]);
   int count = 0;
   std::size_t bytes = 0;
-  CUresult result = CUDA_ERROR_INVALID_VALUE;
-  switch (question.kind) {
-    case ipc::OccupancyKind::kBlocksPerMultiprocessor:
-      result = api().cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
-          &count, handle_, threads, question.shape.shared_bytes, question.argument);
-      break;
-    case ipc::OccupancyKind::kSharedBytesPerBlock:
-      result = api().cuOccupancyAvailableDynamicSMemPerBlock(
-          &bytes, handle_, static_cast<int>(question.argument), threads);
-      break;
-    case ipc::OccupancyKind::kClusters:
-      result = api().cuOccupancyMaxActiveClusters(&count, handle_, &launch.config);
-      break;
-    case ipc::OccupancyKind::kClusterSize:
-      result = api().cuOccupancyMaxPotentialClusterSize(&count, handle_, &launch.config);
-      break;
-  }
-  check(result, "compute the occupancy");
+  under(own_settings(), [&] {
+    CUresult result = CUDA_ERROR_INVALID_VALUE;
+    switch (question.kind) {
+      case ipc::OccupancyKind::kBlocksPerMultiprocessor:
+        result = api().cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+            &count, handle(), threads, question.shape.shared_bytes, question.argument);
+        break;
+      case ipc::OccupancyKind::kSharedBytesPerBlock:
+        result = api().cuOccupancyAvailableDynamicSMemPerBlock(
+            &bytes, handle(), static_cast<int>(question.argument), threads);
+        break;
+      case ipc::OccupancyKind::kClusters:
+        result = api().cuOccupancyMaxActiveClusters(&count, handle(), &launch.config);
+        break;
+      case ipc::OccupancyKind::kClusterSize:
+        result = api().cuOccupancyMaxPotentialClusterSize(&count, handle(), &launch.config);
+        break;
+    }
+    check(result, "compute the occupancy");
+  });
   return bytes + static_cast<std::uint64_t>(count);
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <mutex>
+#include <shared_mutex>
+
 #include "broker/driver/cuda/api.hpp"
 #include "broker/driver/driver.hpp"
 
@@ -14,26 +17,54 @@ struct LaunchConfig {
   CUlaunchConfig config;
 };
 
+/// Many functions may stand for one CUfunction, each with settings of its own. Each puts its
+/// settings on the CUfunction for as long as the driver looks at them.
 class Function : public DriverFunction {
  public:
   explicit Function(CUfunction handle);
 
+  [[nodiscard]] std::unique_ptr<DriverFunction> copy() const override;
   void set(std::uint32_t attribute, std::int32_t value) override;
   std::uint64_t occupancy(const ipc::Occupancy& question) override;
-  void check_launch(const ipc::LaunchShape& shape) override;
+  void check_launch(const ipc::LaunchShape& shape, bool grow) override;
 
-  [[nodiscard]] CUfunction handle() const { return handle_; }
-  /// The handle, ready for a launch of this shape.
-  [[nodiscard]] CUfunction prepare(const ipc::LaunchShape& shape);
+  /// Keeps the CUfunction's settings as they are.
+  struct Hold {
+    std::shared_lock<std::shared_mutex> shared;
+    std::unique_lock<std::shared_mutex> alone;
+  };
+  /// Makes the CUfunction fit for a launch of this shape, or for a graph's node.
+  [[nodiscard]] Hold prepare(const ipc::LaunchShape& shape);
+  /// `shape`, with the size of clusters that set() has required, unless it gives one.
+  [[nodiscard]] ipc::LaunchShape with_required_clusters(ipc::LaunchShape shape) const;
+
+  [[nodiscard]] CUfunction handle() const { return kernel_->handle; }
   /// The address of each parameter. Valid until the next call.
   [[nodiscard]] void** point_into(Bytes packed);
 
  private:
-  void read_attribute(std::uint32_t attribute);
-  void allow_shared_bytes(std::int64_t bytes);
+  /// The attributes, and then the cache configuration.
+  using Settings = std::array<std::int32_t, ipc::kFunctionAttributes + 1>;
 
-  CUfunction handle_;
-  std::int64_t allowed_shared_bytes_;  // What the driver has. Launches may have raised it.
+  struct Kernel {
+    void apply(const Settings& settings);
+
+    CUfunction handle;
+    Settings initial;
+    std::shared_mutex mutex;  // Guards `applied`, and the driver's copy of it.
+    Settings applied;
+  };
+
+  void read_attribute(std::uint32_t attribute);
+  [[nodiscard]] Settings own_settings() const;
+  /// The settings to launch under. They forbid nothing that the applied ones allow.
+  [[nodiscard]] Settings launch_settings(std::uint32_t shared_bytes) const;
+  /// Calls `ask` under exactly these settings, and then puts the earlier ones back.
+  template <class Ask>
+  void under(const Settings& settings, const Ask& ask);
+
+  std::shared_ptr<Kernel> kernel_;
+  std::int32_t cache_config_ = CU_FUNC_CACHE_PREFER_NONE;
   std::vector<void*> pointers_;
 };
 

@@ -7,12 +7,32 @@
 namespace ctxbroker::broker::cuda {
 namespace {
 
+constexpr std::string_view kAdd = "add a node to a graph";
+
+Function& function_of(const KernelLaunch& launch) {
+  return static_cast<Function&>(*launch.function);
+}
+
 CUDA_KERNEL_NODE_PARAMS describe_kernel(const KernelLaunch& launch) {
-  auto& kernel = static_cast<Function&>(*launch.function);
+  Function& kernel = function_of(launch);
   const ipc::LaunchShape& shape = launch.shape;
-  return {kernel.prepare(shape), shape.grid[0],      shape.grid[1],
-          shape.grid[2],         shape.block[0],     shape.block[1],
-          shape.block[2],        shape.shared_bytes, kernel.point_into(launch.parameters)};
+  return {kernel.handle(), shape.grid[0],      shape.grid[1],
+          shape.grid[2],   shape.block[0],     shape.block[1],
+          shape.block[2],  shape.shared_bytes, kernel.point_into(launch.parameters)};
+}
+
+CUgraphNode add_kernel(const KernelLaunch& launch, const ipc::LaunchShape& shape, CUgraph body,
+                       std::span<const CUgraphNode> after) {
+  CUgraphNode node = nullptr;
+  const CUDA_KERNEL_NODE_PARAMS parameters = describe_kernel(launch);
+  check(api().cuGraphAddKernelNode(&node, body, after.data(), after.size(), &parameters), kAdd);
+  const LaunchConfig config(shape);
+  for (const CUlaunchAttribute& attribute :
+       std::span(config.attributes).first(config.config.numAttrs)) {
+    check(api().cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value),
+          "give a kernel its launch attributes");
+  }
+  return node;
 }
 
 CUDA_MEMSET_NODE_PARAMS describe_fill(const ipc::Fill& fill) {
@@ -23,7 +43,9 @@ CUDA_MEMSET_NODE_PARAMS describe_fill(const ipc::Fill& fill) {
 /// The part of a kernel's shape that an instantiated graph cannot change.
 ipc::LaunchShape attributes_of(const NodeWork& work) {
   const auto* const launch = std::get_if<KernelLaunch>(&work);
-  ipc::LaunchShape shape = launch != nullptr ? launch->shape : ipc::LaunchShape{};
+  ipc::LaunchShape shape = launch != nullptr
+                               ? function_of(*launch).with_required_clusters(launch->shape)
+                               : ipc::LaunchShape{};
   shape.grid = shape.block = {};
   shape.shared_bytes = 0;
   return shape;
@@ -45,8 +67,20 @@ CUDA_MEMCPY3D describe(const ipc::Box& box) {
           .Depth = box.depth};
 }
 
-NativeGraph::NativeGraph(const GraphDescription& description, CUcontext context)
-    : context_(context) {
+void try_as_graph(const KernelLaunch& launch, bool instantiate) {
+  CUgraph graph = nullptr;
+  check(api().cuGraphCreate(&graph, 0), "create a graph");
+  const Lease destroy = make_lease([graph] { api().cuGraphDestroy(graph); });
+  add_kernel(launch, launch.shape, graph, {});
+  if (!instantiate) return;
+  CUgraphExec executable = nullptr;
+  check(api().cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph");
+  api().cuGraphExecDestroy(executable);
+}
+
+NativeGraph::NativeGraph(const GraphDescription& description, CUcontext context,
+                         const PinnedRanges& pinned)
+    : context_(context), pinned_(pinned) {
   check(api().cuGraphCreate(&bodies_.emplace_back(), 0), "create a graph");
   graph_.reset(bodies_[0]);
   create_conditions(description.conditions);
@@ -55,7 +89,8 @@ NativeGraph::NativeGraph(const GraphDescription& description, CUcontext context)
   for (const auto& [work, dependencies, body] : description.nodes) {
     after.clear();
     for (const std::uint32_t index : dependencies) after.push_back(nodes_[index].handle);
-    nodes_.push_back({add(work, bodies_[body], after), work.index(), attributes_of(work)});
+    nodes_.push_back({add(work, bodies_[body], after), is_split(work) ? kNoKind : work.index(),
+                      attributes_of(work)});
     if (const auto* const conditional = std::get_if<ipc::Conditional>(&work))
       read[conditional->condition] = true;
   }
@@ -83,35 +118,43 @@ void NativeGraph::create_conditions(std::span<const ipc::Condition> conditions) 
   }
 }
 
+bool NativeGraph::is_split(const NodeWork& work) const {
+  if (const auto* const box = std::get_if<ipc::Box>(&work)) return pinned_.split(*box).size() > 1;
+  const auto* const fill = std::get_if<ipc::Fill>(&work);
+  return fill != nullptr && pinned_.split(*fill).size() > 1;
+}
+
 CUgraphNode NativeGraph::add(const NodeWork& work, CUgraph body,
                              std::span<const CUgraphNode> after) {
-  constexpr std::string_view kAction = "add a node to a graph";
   CUgraphNode node = nullptr;
+  CUgraphNode previous = nullptr;
+  // Each further call adds a node behind the last.
   const auto add_with = [&](auto function, auto... arguments) {
-    check(function(&node, body, after.data(), after.size(), arguments...), kAction);
+    check(function(&node, body, after.data(), after.size(), arguments...), kAdd);
+    previous = node;
+    after = {&previous, 1};
   };
   if (const auto* const launch = std::get_if<KernelLaunch>(&work)) {
-    const CUDA_KERNEL_NODE_PARAMS parameters = describe_kernel(*launch);
-    add_with(api().cuGraphAddKernelNode, &parameters);
-    const LaunchConfig config(launch->shape);
-    for (const CUlaunchAttribute& attribute :
-         std::span(config.attributes).first(config.config.numAttrs)) {
-      check(api().cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value),
-            "give a kernel its launch attributes");
-    }
+    Function& function = function_of(*launch);
+    const Function::Hold hold = function.prepare(launch->shape);
+    node = add_kernel(*launch, function.with_required_clusters(launch->shape), body, after);
   } else if (const auto* const box = std::get_if<ipc::Box>(&work)) {
-    const CUDA_MEMCPY3D parameters = describe(*box);
-    add_with(api().cuGraphAddMemcpyNode, &parameters, context_);
+    for (const ipc::Box& part : pinned_.split(*box)) {
+      const CUDA_MEMCPY3D parameters = describe(part);
+      add_with(api().cuGraphAddMemcpyNode, &parameters, context_);
+    }
   } else if (const auto* const fill = std::get_if<ipc::Fill>(&work)) {
-    const CUDA_MEMSET_NODE_PARAMS parameters = describe_fill(*fill);
-    add_with(api().cuGraphAddMemsetNode, &parameters, context_);
+    for (const ipc::Fill& part : pinned_.split(*fill)) {
+      const CUDA_MEMSET_NODE_PARAMS parameters = describe_fill(part);
+      add_with(api().cuGraphAddMemsetNode, &parameters, context_);
+    }
   } else if (const auto* const conditional = std::get_if<ipc::Conditional>(&work)) {
     CUgraphNodeParams parameters{.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
     parameters.conditional = {conditional->condition,
                               static_cast<CUgraphConditionalNodeType>(conditional->kind),
                               conditional->bodies, nullptr, context_};
     check(api().cuGraphAddNode(&node, body, after.data(), nullptr, after.size(), &parameters),
-          kAction);
+          kAdd);
     std::copy_n(parameters.conditional.phGraph_out, conditional->bodies,
                 std::back_inserter(bodies_));
   } else {
@@ -130,10 +173,12 @@ bool NativeGraph::update(std::uint32_t index, const NodeWork& work) {
   Node& node = nodes_[index];
   const bool enabled = !std::holds_alternative<std::monostate>(work);
   if (!enabled && node.kind == work.index()) return true;
+  if (node.kind == kNoKind || is_split(work)) return false;
   if (enabled && (node.kind != work.index() || node.attributes != attributes_of(work)))
     return false;
   CUresult result = CUDA_SUCCESS;
   if (const auto* const launch = std::get_if<KernelLaunch>(&work)) {
+    const Function::Hold hold = function_of(*launch).prepare(launch->shape);
     const CUDA_KERNEL_NODE_PARAMS parameters = describe_kernel(*launch);
     result = api().cuGraphExecKernelNodeSetParams(executable(), node.handle, &parameters);
   } else if (const auto* const box = std::get_if<ipc::Box>(&work)) {
@@ -148,15 +193,18 @@ bool NativeGraph::update(std::uint32_t index, const NodeWork& work) {
   return result == CUDA_SUCCESS;
 }
 
-Graph::Graph(GraphDescription description, CUcontext context)
-    : description_(std::move(description)), context_(context) {
+Graph::Graph(GraphDescription description, CUcontext context, const PinnedRanges& pinned)
+    : description_(std::move(description)), context_(context), pinned_(pinned) {
   build();
 }
 
 void Graph::build() {
-  auto native = std::make_unique<NativeGraph>(description_, context_);
-  native->instantiate();
-  native_ = std::move(native);
+  // First, so that the new one fits in the old one's room in the context's pools.
+  Lease old = std::move(native_);
+  if (old && release_later && !description_.conditions.empty()) release_later(std::move(old));
+  old.reset();
+  native_ = std::make_unique<NativeGraph>(description_, context_, pinned_);
+  native_->instantiate();
   outdated_ = false;
 }
 

@@ -1,18 +1,21 @@
 #pragma once
 
 #include "broker/driver/cuda/api.hpp"
-#include "broker/driver/driver.hpp"
+#include "broker/driver/cuda/pinned_ranges.hpp"
 
 namespace ctxbroker::broker::cuda {
 
 [[nodiscard]] CUDA_MEMCPY3D describe(const ipc::Box& box);
 
+/// Throws what the driver has against a graph of this one launch, under the settings that the
+/// CUfunction has now.
+void try_as_graph(const KernelLaunch& launch, bool instantiate);
+
 /// A CUgraph, built node by node, and its CUgraphExec. Capturing a stream instead would be open to
 /// what other clients do meanwhile.
 class NativeGraph {
  public:
-  /// `context` is needed only for copies, fills and conditions.
-  NativeGraph(const GraphDescription& description, CUcontext context);
+  NativeGraph(const GraphDescription& description, CUcontext context, const PinnedRanges& pinned);
 
   void instantiate();
   /// Changes a node of the instantiated graph. Returns false if the driver cannot do that in place.
@@ -25,6 +28,8 @@ class NativeGraph {
     void operator()(CUgraph graph) const { api().cuGraphDestroy(graph); }
     void operator()(CUgraphExec executable) const { api().cuGraphExecDestroy(executable); }
   };
+  /// The kind of a copy or a fill that has become several nodes.
+  static constexpr std::size_t kNoKind = std::variant_npos;
   struct Node {
     CUgraphNode handle;
     std::size_t kind;             // The index of the NodeWork that it was made with.
@@ -32,11 +37,13 @@ class NativeGraph {
     bool enabled = true;
   };
 
+  [[nodiscard]] bool is_split(const NodeWork& work) const;
   void create_conditions(std::span<const ipc::Condition> conditions);
   [[nodiscard]] CUgraphNode add(const NodeWork& work, CUgraph body,
                                 std::span<const CUgraphNode> after);
 
   CUcontext context_;
+  const PinnedRanges& pinned_;
   std::unique_ptr<CUgraph_st, Destroy> graph_;
   std::unique_ptr<CUgraphExec_st, Destroy> executable_;
   std::vector<CUgraph> bodies_;  // The first is graph_, which owns the others.
@@ -46,7 +53,7 @@ class NativeGraph {
 /// Updates its real graph in place, and builds it anew when the driver cannot.
 class Graph : public DriverGraph {
  public:
-  Graph(GraphDescription description, CUcontext context);
+  Graph(GraphDescription description, CUcontext context, const PinnedRanges& pinned);
 
   void update(std::uint32_t node, NodeWork work) override;
   /// With every update so far.
@@ -57,6 +64,7 @@ class Graph : public DriverGraph {
 
   GraphDescription description_;
   CUcontext context_;
+  const PinnedRanges& pinned_;
   std::unique_ptr<NativeGraph> native_;
   bool outdated_ = false;
 };

@@ -7,70 +7,59 @@
 namespace ctxbroker::broker::cuda {
 namespace {
 
-/// A CUmodule, or, if lazy, a CUlibrary: loading that does not wait for the GPU.
+/// A CUlibrary, since making one compiles its code but leaves the context alone.
 class Module : public DriverModule {
  public:
-  Module(ModuleSource source, JitLog& log) : options_(source.options, !source.lazy) {
+  Module(const ModuleSource& source, JitLog& log) : options_(source.options, true) {
     const void* image = source.images[0].data();
     if (source.images.size() > 1) {
-      // Nothing promises that the driver copies these.
-      images_ = std::move(source.images);
-      for (std::size_t i = 1; i < images_.size(); ++i) prelinked_.push_back(images_[i].data());
+      for (const auto& other : std::span(source.images).subspan(1))
+        prelinked_.push_back(other.data());
       prelinked_.push_back(nullptr);
       wrapper_ = {.version = 2, .fatbin = image, .prelinked = prelinked_.data()};
       image = &wrapper_;
     }
-    options_.check(source.lazy ? api().cuLibraryLoadData(&library_, image, options_.options(),
-                                                         options_.values(), options_.count(),
-                                                         nullptr, nullptr, 0)
-                               : api().cuModuleLoadDataEx(&module_, image, options_.count(),
-                                                          options_.options(), options_.values()),
+    CUlibraryOption preserved = CU_LIBRARY_BINARY_IS_PRESERVED;
+    void* yes = reinterpret_cast<void*>(1);
+    options_.check(api().cuLibraryLoadData(&library_, image, options_.options(), options_.values(),
+                                           options_.count(), &preserved, &yes, 1),
                    "load the module", log);
   }
   Module(const Module&) = delete;
-  ~Module() override {
-    if (library_ != nullptr) {
-      api().cuLibraryUnload(library_);
-    } else {
-      api().cuModuleUnload(module_);
-    }
-  }
+  ~Module() override { api().cuLibraryUnload(library_); }
 
   std::vector<std::string> function_names() override {
-    if (library_ != nullptr) check(api().cuLibraryGetModule(&module_, library_), "load the module");
     unsigned count = 0;
-    check(api().cuModuleGetFunctionCount(&count, module_), "list the kernels");
-    std::vector<CUfunction> functions(count);
+    check(api().cuLibraryGetKernelCount(&count, library_), "list the kernels");
+    std::vector<CUkernel> kernels(count);
     if (count > 0)
-      check(api().cuModuleEnumerateFunctions(functions.data(), count, module_), "list the kernels");
+      check(api().cuLibraryEnumerateKernels(kernels.data(), count, library_), "list the kernels");
     std::vector<std::string> names;
-    for (CUfunction function : functions) {
+    for (CUkernel kernel : kernels) {
       const char* name = nullptr;
-      check(api().cuFuncGetName(&name, function), "list the kernels");
+      check(api().cuKernelGetName(&name, kernel), "list the kernels");
       names.emplace_back(name);
     }
     return names;
   }
 
+  void place() override { check(api().cuLibraryGetModule(&module_, library_), "load the module"); }
+
   void find_function(const std::string& name) override {
-    if (library_ != nullptr) {
-      std::ignore = kernel(name);
-    } else {
-      std::ignore = handle_of(name);
-    }
+    CUkernel found = nullptr;
+    check_found(api().cuLibraryGetKernel(&found, library_, name.c_str()), "kernel", name);
   }
 
   std::unique_ptr<DriverFunction> function(const std::string& name) override {
-    return std::make_unique<Function>(handle_of(name));
+    CUfunction found = nullptr;
+    check_found(api().cuModuleGetFunction(&found, module_, name.c_str()), "kernel", name);
+    return std::make_unique<Function>(found);
   }
 
   ipc::Placement global(const std::string& name) override {
     CUdeviceptr address = 0;
     std::size_t size = 0;
-    check_found(library_ != nullptr
-                    ? api().cuLibraryGetGlobal(&address, &size, library_, name.c_str())
-                    : api().cuModuleGetGlobal(&address, &size, module_, name.c_str()),
-                "variable", name);
+    check_found(api().cuModuleGetGlobal(&address, &size, module_, name.c_str()), "variable", name);
     return {address, size};
   }
 
@@ -83,22 +72,7 @@ class Module : public DriverModule {
     check(result, "look into the module");
   }
 
-  [[nodiscard]] CUkernel kernel(const std::string& name) const {
-    CUkernel found = nullptr;
-    check_found(api().cuLibraryGetKernel(&found, library_, name.c_str()), "kernel", name);
-    return found;
-  }
-
-  [[nodiscard]] CUfunction handle_of(const std::string& name) const {
-    CUfunction found = nullptr;
-    check_found(library_ != nullptr ? api().cuKernelGetFunction(&found, kernel(name))
-                                    : api().cuModuleGetFunction(&found, module_, name.c_str()),
-                "kernel", name);
-    return found;
-  }
-
   JitOptions options_;
-  std::vector<std::vector<std::byte>> images_;
   std::vector<const void*> prelinked_;
   ipc::FatbinWrapper wrapper_;
   CUlibrary library_ = nullptr;
@@ -107,7 +81,7 @@ class Module : public DriverModule {
 
 }  // namespace
 
-std::unique_ptr<DriverModule> load_module(ModuleSource source, JitLog& log) {
+std::unique_ptr<DriverModule> load_module(const ModuleSource& source, JitLog& log) {
   for (const std::vector<std::byte>& image : source.images) {
     const ipc::ImageKind kind = ipc::measure_image(image.data(), image.size()).kind;
     if (kind == ipc::ImageKind::kHostLibrary) {
@@ -120,7 +94,7 @@ std::unique_ptr<DriverModule> load_module(ModuleSource source, JitLog& log) {
       throw Failure(Code::kInvalidImage, "this is not a fatbin, a cubin or PTX");
     }
   }
-  return std::make_unique<Module>(std::move(source), log);
+  return std::make_unique<Module>(source, log);
 }
 
 }  // namespace ctxbroker::broker::cuda

@@ -7,6 +7,6 @@
 namespace ctxbroker::broker::cuda {
 
 /// As Driver::load(). Its functions are cuda::Functions.
-[[nodiscard]] std::unique_ptr<DriverModule> load_module(ModuleSource source, JitLog& log);
+[[nodiscard]] std::unique_ptr<DriverModule> load_module(const ModuleSource& source, JitLog& log);
 
 }  // namespace ctxbroker::broker::cuda

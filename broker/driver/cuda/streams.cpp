@@ -57,18 +57,15 @@ class Streams::Stream : public DriverStream {
     } else {
       check(result, "create a stream");
     }
-    const std::lock_guard lock(owner_.live_mutex_);
-    owner_.live_.insert(handle_);
-    serial_ = owner_.next_serial_++;
   }
   Stream(const Stream&) = delete;
   ~Stream() override {
-    if (handle_ == CU_STREAM_LEGACY) return;
-    {
-      const std::lock_guard lock(owner_.live_mutex_);
-      owner_.live_.erase(handle_);
-    }
-    api().cuStreamDestroy(handle_);
+    if (handle_ != CU_STREAM_LEGACY) api().cuStreamDestroy(handle_);
+  }
+
+  DriverProgressRef record_progress() override {
+    if (!progress_) progress_ = owner_.progress_words_.take();
+    return progress_ ? progress_->record(handle_) : record(false);
   }
 
   DriverEventRef record(bool timing) override {
@@ -87,15 +84,18 @@ class Streams::Stream : public DriverStream {
 
   void launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) override {
     auto& kernel = static_cast<Function&>(function);
-    const LaunchConfig launch(shape, handle_);
-    check(api().cuLaunchKernelEx(&launch.config, kernel.prepare(shape),
-                                 kernel.point_into(parameters), nullptr),
+    const LaunchConfig launch(kernel.with_required_clusters(shape), handle_);
+    const Function::Hold hold = kernel.prepare(shape);
+    check(api().cuLaunchKernelEx(&launch.config, kernel.handle(), kernel.point_into(parameters),
+                                 nullptr),
           "launch a kernel");
   }
 
   void copy(const ipc::Box& box) override {
-    const CUDA_MEMCPY3D description = describe(box);
-    check(api().cuMemcpy3DAsync(&description, handle_), "copy");
+    for (const ipc::Box& part : owner_.pinned_.split(box)) {
+      const CUDA_MEMCPY3D description = describe(part);
+      check(api().cuMemcpy3DAsync(&description, handle_), "copy");
+    }
   }
 
   void launch_graph(DriverGraph& graph) override {
@@ -103,12 +103,20 @@ class Streams::Stream : public DriverStream {
   }
 
   void copy(Address to, Address from, std::uint64_t size) override {
-    check(api().cuMemcpyAsync(to, from, size, handle_), "copy");
+    const PinnedRanges& pinned = owner_.pinned_;
+    for (std::uint64_t done = 0, part = 0; done < size; done += part) {
+      part = pinned.before_edge(from + done, pinned.before_edge(to + done, size - done));
+      check(api().cuMemcpyAsync(to + done, from + done, part, handle_), "copy");
+    }
   }
 
   // Up to 64 KiB travel in the GPU's command buffer, so this does not wait for the stream.
   void write(Address to, Bytes data) override {
-    check(api().cuMemcpyHtoDAsync(to, data.data(), data.size(), handle_), "copy");
+    while (!data.empty()) {
+      const Bytes part = ipc::take_bytes(data, owner_.pinned_.before_edge(to, data.size()));
+      check(api().cuMemcpyHtoDAsync(to, part.data(), part.size(), handle_), "copy");
+      to += part.size();
+    }
   }
 
   void fill(const ipc::Fill& fill) override {
@@ -117,13 +125,15 @@ class Streams::Stream : public DriverStream {
                                        owner_.multiprocessors_));
       return;
     }
-    const auto with = [&](auto memset) {
-      return memset(fill.to, fill.pitch, fill.value, fill.count, fill.rows, handle_);
-    };
-    check(fill.width == 1   ? with(api().cuMemsetD2D8Async)
-          : fill.width == 2 ? with(api().cuMemsetD2D16Async)
-                            : with(api().cuMemsetD2D32Async),
-          "fill");
+    for (const ipc::Fill& part : owner_.pinned_.split(fill)) {
+      const auto with = [&](auto memset) {
+        return memset(part.to, part.pitch, part.value, part.count, part.rows, handle_);
+      };
+      check(part.width == 1   ? with(api().cuMemsetD2D8Async)
+            : part.width == 2 ? with(api().cuMemsetD2D16Async)
+                              : with(api().cuMemsetD2D32Async),
+            "fill");
+    }
   }
 
   void run(const kernels::Collective& collective) override {
@@ -144,13 +154,17 @@ class Streams::Stream : public DriverStream {
 
   Streams& owner_;
   CUstream handle_ = nullptr;
-  std::uint64_t serial_ = 0;
+  std::uint64_t serial_ = owner_.next_serial_++;
+  std::shared_ptr<ProgressWords::Word> progress_;
 };
 
-Streams::Streams(unsigned multiprocessors) : multiprocessors_(multiprocessors) {
-  const Bytes image = kernels::gpu_image();
+Streams::Streams(unsigned multiprocessors, const PinnedRanges& pinned)
+    : multiprocessors_(multiprocessors),
+      pinned_(pinned),
+      source_{.images = {{kernels::gpu_image().begin(), kernels::gpu_image().end()}}} {
   JitLog log;
-  module_ = load_module({.images = {{image.begin(), image.end()}}}, log);
+  module_ = load_module(source_, log);
+  module_->place();
   for (const std::string& name : kernels::gpu_kernel_names()) {
     kernels_[name] = static_cast<Function&>(*module_->function(name)).handle();
   }
@@ -164,10 +178,32 @@ CUstream Streams::native_handle(DriverStream& stream) {
   return static_cast<Stream&>(stream).handle();
 }
 
-bool Streams::idle() const {
-  const std::lock_guard lock(live_mutex_);
-  return std::ranges::none_of(
-      live_, [](CUstream stream) { return api().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY; });
+// The pools never shrink, so it is enough to have had that many graphs once.
+void Streams::grow_pools(PoolUse more) const noexcept {
+  kernels::GpuLaunch plan = kernels::plan_for_gpu(kernels::Fill{0, 1, 0, 1}, multiprocessors_);
+  std::size_t size = plan.parameters.size();
+  std::array extra{CU_LAUNCH_PARAM_BUFFER_POINTER, static_cast<void*>(plan.parameters.data()),
+                   CU_LAUNCH_PARAM_BUFFER_SIZE, static_cast<void*>(&size), CU_LAUNCH_PARAM_END};
+  const CUDA_KERNEL_NODE_PARAMS never_run{
+      kernels_.at(plan.kernel), 1, 1, 1, plan.threads, 1, 1, 0, nullptr, extra.data()};
+  std::vector<CUgraphExec> made;
+  const auto instantiate = [&](std::size_t graphs, std::size_t nodes) {
+    CUgraph chain = nullptr;
+    if (graphs * nodes == 0 || api().cuGraphCreate(&chain, 0) != CUDA_SUCCESS) return;
+    CUgraphNode last = nullptr;
+    for (std::size_t i = 0; i < nodes; ++i) {
+      CUgraphNode before = last;
+      api().cuGraphAddKernelNode(&last, chain, &before, i > 0 ? 1 : 0, &never_run);
+    }
+    CUgraphExec executable = nullptr;
+    for (; graphs > 0 && api().cuGraphInstantiateWithFlags(&executable, chain, 0) == CUDA_SUCCESS;
+         --graphs)
+      made.push_back(executable);
+    api().cuGraphDestroy(chain);
+  };
+  instantiate(more.queues, 1);
+  instantiate(1, more.nodes);
+  for (CUgraphExec executable : made) api().cuGraphExecDestroy(executable);
 }
 
 }  // namespace ctxbroker::broker::cuda

@@ -4,24 +4,25 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "broker/driver/cuda/api.hpp"
-#include "broker/driver/driver.hpp"
+#include "broker/driver/cuda/pinned_ranges.hpp"
+#include "broker/driver/cuda/progress_words.hpp"
 
 namespace ctxbroker::broker::cuda {
 
-/// Makes streams, and holds what they share: spare events and the broker's own kernels.
-/// Thread-safe. It must outlive its streams and their events.
+/// Makes streams, and holds what they share: spare events, progress words and the broker's own
+/// kernels. Thread-safe. It must outlive its streams and their events.
 class Streams {
  public:
-  /// Loads the kernels now, because a later load would wait for every client's work.
-  explicit Streams(unsigned multiprocessors);
+  /// Loads the kernels now, because a later load would stall.
+  Streams(unsigned multiprocessors, const PinnedRanges& pinned);
 
   [[nodiscard]] std::unique_ptr<DriverStream> create(int priority);
-  [[nodiscard]] bool idle() const;
+  /// As Driver::grow_pools().
+  void grow_pools(PoolUse more) const noexcept;
 
   /// For libraries that issue work themselves. `stream` must come from create().
   [[nodiscard]] static CUstream native_handle(DriverStream& stream);
@@ -31,12 +32,13 @@ class Streams {
   class Stream;
 
   unsigned multiprocessors_;
+  const PinnedRanges& pinned_;
+  ModuleSource source_;
   std::unique_ptr<DriverModule> module_;
   std::map<std::string, CUfunction> kernels_;
 
-  mutable std::mutex live_mutex_;
-  std::set<CUstream> live_;
-  std::uint64_t next_serial_ = 0;
+  ProgressWords progress_words_;
+  std::atomic<std::uint64_t> next_serial_ = 0;
 
   std::mutex spare_mutex_;
   std::array<std::vector<CUevent>, 2> spare_events_;  // Without and with timing.

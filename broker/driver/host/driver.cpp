@@ -55,12 +55,33 @@ class Memory : public PhysicalMemory {
   off_t offset_ = 0;
 };
 
+/// Stalls whenever more is in use than ever before.
+class Pools {
+ public:
+  explicit Pools(Queues& queues) : queues_(queues) {}
+
+  [[nodiscard]] Lease take(PoolUse use) {
+    const std::lock_guard lock(mutex_);
+    used_ = used_ + use;
+    if (used_.queues > most_.queues || used_.nodes > most_.nodes) queues_.stall();
+    most_ = {std::max(most_.queues, used_.queues), std::max(most_.nodes, used_.nodes)};
+    return make_lease([this, use] {
+      const std::lock_guard giving(mutex_);
+      used_ = {used_.queues - use.queues, used_.nodes - use.nodes};
+    });
+  }
+
+ private:
+  Queues& queues_;
+  std::mutex mutex_;
+  PoolUse used_, most_;
+};
+
 class HostDriver : public Driver {
  public:
   void bind_thread() override {}
 
   [[nodiscard]] const ipc::Device& device() const override { return ipc::kHostDevice; }
-  [[nodiscard]] bool idle() const override { return queues_.idle(); }
 
   [[nodiscard]] DeviceMemory memory() const override {
     check_for_fault();
@@ -88,18 +109,22 @@ class HostDriver : public Driver {
   }
 
   Lease pin(Address /*address*/, std::uint64_t /*size*/) override {
-    return make_lease([this] { queues_.drain(); });
+    return make_lease([this] { queues_.stall(); });
   }
 
   std::unique_ptr<DriverStream> create_stream(int /*priority*/) override {
-    return make_stream(queues_.next());
+    return make_stream(queues_.next(), pools_.take({.queues = 1}));
   }
 
   std::unique_ptr<DriverGraph> create_graph(GraphDescription description) override {
-    return std::make_unique<Graph>(std::move(description));
+    Lease held = pools_.take({.queues = 1, .nodes = description.nodes.size()});
+    if (!description.conditions.empty()) held = make_lease([this, held] { queues_.stall(); });
+    return std::make_unique<Graph>(std::move(description), std::move(held));
   }
 
-  std::unique_ptr<DriverModule> load(ModuleSource source, JitLog& /*log*/) override {
+  void grow_pools(PoolUse more) noexcept override { std::ignore = pools_.take(more); }
+
+  std::unique_ptr<DriverModule> load(const ModuleSource& source, JitLog& /*log*/) override {
     return load_module(source, queues_);
   }
 
@@ -114,8 +139,9 @@ class HostDriver : public Driver {
 
   std::uint64_t raise_context_limit(std::uint32_t limit, std::uint64_t at_least) override {
     if (limit >= limits_.size()) throw Failure(Code::kInvalidValue, "there is no limit ", limit);
-    const std::lock_guard lock(limits_mutex_);
-    return limits_[limit] = std::max(limits_[limit], at_least);
+    if (at_least <= limits_[limit]) return limits_[limit];
+    queues_.stall();
+    return limits_[limit] = at_least;
   }
 
  private:
@@ -123,10 +149,10 @@ class HostDriver : public Driver {
     return Failure(Code::kNotSupported, "the host driver has no ", feature, "; use a GPU");
   }
 
-  std::mutex limits_mutex_;
-  std::array<std::uint64_t, 7> limits_{1024, 1 << 20, 8 << 20, 2, 2048, 64, 0};
+  std::array<std::atomic<std::uint64_t>, 7> limits_{1024, 1 << 20, 8 << 20, 2, 2048, 64, 0};
   Store store_;
   Queues queues_;
+  Pools pools_{queues_};
 };
 
 }  // namespace

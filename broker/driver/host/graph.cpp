@@ -83,7 +83,7 @@ class Graph::Launch {
   std::vector<std::uint32_t> conditions_;
 };
 
-Graph::Graph(GraphDescription description) {
+Graph::Graph(GraphDescription description, Lease held) : held_(std::move(held)) {
   Structure structure{.conditions = std::move(description.conditions)};
   for (auto& [work, dependencies, body] : description.nodes) {
     const auto index = static_cast<std::uint32_t>(structure.nodes.size());

@@ -11,7 +11,8 @@ namespace ctxbroker::broker::host {
 /// GPU. The seed is the number of the launch, so a failure repeats.
 class Graph : public DriverGraph {
  public:
-  explicit Graph(GraphDescription description);
+  /// `held` lives as long as the graph.
+  explicit Graph(GraphDescription description, Lease held = nullptr);
 
   void update(std::uint32_t node, NodeWork work) override;
   /// One launch of the graph as it is now.
@@ -21,6 +22,7 @@ class Graph : public DriverGraph {
   struct Structure;
   class Launch;
 
+  Lease held_;
   std::shared_ptr<const Structure> structure_;
   std::vector<Task> tasks_;                            // By node. Null where there is no work.
   std::shared_ptr<const std::vector<Task>> launched_;  // A copy for launches; null after an update.

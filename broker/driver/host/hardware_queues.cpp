@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 constexpr std::uint64_t kQueueDepth = 4096;
 
 std::atomic<int> fault_signal = 0;
+std::mutex stall_mutex;
 thread_local bool runs_tasks = false;
 std::array<struct sigaction, NSIG> earlier_actions;
 
@@ -53,7 +54,7 @@ Queue::~Queue() {
 std::uint64_t Queue::push(std::function<void()> task) {
   if (const std::uint64_t pushed = pushed_; pushed >= kQueueDepth) wait_for(pushed - kQueueDepth);
   check_for_fault();
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(stall_mutex, mutex_);
   if (!thread_.joinable()) thread_ = std::thread([this] { run(); });
   tasks_.push_back(std::move(task));
   has_task_.notify_one();
@@ -98,12 +99,8 @@ Queues::Queues() {
   });
 }
 
-bool Queues::idle() const {
-  return std::ranges::all_of(queues_,
-                             [](const Queue& queue) { return queue.reached(queue.last()); });
-}
-
-void Queues::drain() {
+void Queues::stall() {
+  const std::lock_guard lock(stall_mutex);
   for (Queue& queue : queues_) queue.wait_for(queue.last());
 }
 

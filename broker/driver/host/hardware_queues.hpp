@@ -48,12 +48,12 @@ class Queues {
  public:
   /// Installs the handlers that turn a task's crash into a fault.
   Queues();
-  ~Queues() { drain(); }
+  ~Queues() { stall(); }
 
   [[nodiscard]] Queue& next() { return queues_[next_++ % queues_.size()]; }
-  [[nodiscard]] bool idle() const;
-  /// Waits for all that has been pushed.
-  void drain();
+  /// Waits for all that has been pushed, and keeps any thread from pushing meanwhile, as NVIDIA's
+  /// driver does when it loads code.
+  void stall();
 
  private:
   std::array<Queue, 8> queues_;

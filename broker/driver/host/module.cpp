@@ -36,7 +36,7 @@ class Module : public DriverModule {
   }
   Module(const Module&) = delete;
   ~Module() override {
-    queues_.drain();
+    if (placed_) queues_.stall();
     dlclose(library_);
   }
 
@@ -44,10 +44,15 @@ class Module : public DriverModule {
     throw Failure(Code::kNotSupported, "the host driver cannot list a module's kernels");
   }
 
+  void place() override {
+    queues_.stall();
+    placed_ = true;
+  }
+
   void find_function(const std::string& name) override { std::ignore = look_up(name); }
 
   std::unique_ptr<DriverFunction> function(const std::string& name) override {
-    queues_.drain();
+    queues_.stall();
     return look_up(name);
   }
 
@@ -95,6 +100,7 @@ class Module : public DriverModule {
 
   Queues& queues_;
   void* library_;
+  bool placed_ = false;
 };
 
 }  // namespace
@@ -102,6 +108,12 @@ class Module : public DriverModule {
 Function::Function() {
   attributes[ipc::kMaxBlockThreads] = kMaxBlockThreads;
   attributes[ipc::kMaxDynamicSharedBytes] = 48 << 10;
+}
+
+std::unique_ptr<DriverFunction> Function::copy() const {
+  auto other = std::make_unique<Function>(*this);
+  other->version = new_version();
+  return other;
 }
 
 void Function::set(std::uint32_t attribute, std::int32_t value) {
@@ -131,7 +143,7 @@ std::uint64_t Function::occupancy(const ipc::Occupancy& question) {
                                   kMaxSharedBytes / std::max(question.shape.shared_bytes, 1U)});
 }
 
-void Function::check_launch(const ipc::LaunchShape& shape) {
+void Function::check_launch(const ipc::LaunchShape& shape, bool /*grow*/) {
   constexpr std::uint32_t kPortableSharedBytes = 48 << 10;
   constexpr std::uint8_t kRequirePortable = 1;
   if (shape.shared_mode == kRequirePortable && shape.shared_bytes > kPortableSharedBytes)
@@ -155,7 +167,6 @@ std::unique_ptr<DriverModule> load_module(const ModuleSource& source, Queues& qu
     throw Failure(Code::kInvalidImage, "the host driver runs only host builds of kernels; pass ",
                   "HOST to ctxbroker_embed_kernels(), or use a GPU");
   }
-  if (!source.lazy) queues.drain();
   return std::make_unique<Module>(image, queues);
 }
 

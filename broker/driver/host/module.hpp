@@ -14,15 +14,15 @@ class Function : public DriverFunction {
   using Entry = void (*)(const unsigned* sizes, const std::byte* parameters);
 
   Function();
+  [[nodiscard]] std::unique_ptr<DriverFunction> copy() const override;
   void set(std::uint32_t attribute, std::int32_t value) override;
   std::uint64_t occupancy(const ipc::Occupancy& question) override;
-  void check_launch(const ipc::LaunchShape& shape) override;
+  void check_launch(const ipc::LaunchShape& shape, bool grow) override;
 
   Entry entry = nullptr;
 };
 
-/// Each load has variables of its own. Loads, look-ups and unloads wait for `queues`, as a GPU's
-/// do.
+/// Each load has variables of its own. The calls that stall a GPU stall `queues`.
 [[nodiscard]] std::unique_ptr<DriverModule> load_module(const ModuleSource& source, Queues& queues);
 
 }  // namespace ctxbroker::broker::host

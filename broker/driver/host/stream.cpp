@@ -33,7 +33,7 @@ struct Event : DriverEvent {
 
 class Stream : public DriverStream {
  public:
-  explicit Stream(Queue& queue) : queue_(queue) {}
+  Stream(Queue& queue, Lease held) : queue_(queue), held_(std::move(held)) {}
 
   void launch(DriverFunction& function, const ipc::LaunchShape& shape, Bytes parameters) override {
     push(task_for(KernelLaunch{&function, shape, {parameters.begin(), parameters.end()}}));
@@ -85,12 +85,15 @@ class Stream : public DriverStream {
 
  private:
   Queue& queue_;
+  Lease held_;
   std::uint64_t last_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<DriverStream> make_stream(Queue& queue) { return std::make_unique<Stream>(queue); }
+std::unique_ptr<DriverStream> make_stream(Queue& queue, Lease held) {
+  return std::make_unique<Stream>(queue, std::move(held));
+}
 
 void enqueue(DriverStream& stream, std::function<void()> task) {
   static_cast<Stream&>(stream).push(std::move(task));

@@ -7,7 +7,8 @@
 
 namespace ctxbroker::broker::host {
 
-[[nodiscard]] std::unique_ptr<DriverStream> make_stream(Queue& queue);
+/// `held` lives as long as the stream.
+[[nodiscard]] std::unique_ptr<DriverStream> make_stream(Queue& queue, Lease held = nullptr);
 
 /// Runs `task` as the next work of `stream`, which must come from make_stream().
 void enqueue(DriverStream& stream, std::function<void()> task);

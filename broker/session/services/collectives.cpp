@@ -99,7 +99,8 @@ void CollectiveService::post_group(const std::vector<ipc::CommPost>& group) {
     for (const ipc::CommPost& post : group) {
       const JoinedRank& joined = ranks_.at(post.comm);
       Communicator::Posted posted = joined.communicator->post(joined.rank, post.operation);
-      context_.sequencer.arrive(post.stream, std::move(posted.arrive));
+      const WorkKind kind(WorkKind::Family::kCollective, post.comm, post.operation.count);
+      context_.sequencer.arrive(post.stream, kind, std::move(posted.arrive));
       done.push_back(std::move(posted.done));
     }
   } catch (...) {

@@ -5,18 +5,18 @@ namespace {
 
 /// The device memory that a CUlimit takes for each 1 of its value.
 std::uint64_t bytes_per_unit(std::uint32_t limit, const ipc::Device& device) {
-  constexpr std::uint32_t kStack = 0, kPrintBuffer = 1, kHeap = 2;
+  constexpr std::uint32_t kPrintBuffer = 1, kHeap = 2;
   constexpr std::uint64_t kMostThreadsOfMultiprocessor = 2048;
-  if (limit == kStack) return kMostThreadsOfMultiprocessor * device.multiprocessors;
+  if (limit == kStackLimit) return kMostThreadsOfMultiprocessor * device.multiprocessors;
   return limit == kPrintBuffer || limit == kHeap ? 1 : 0;
 }
 
 }  // namespace
 
-std::uint64_t ContextLimitService::serve(const ipc::LimitRaise& command) {
+Later<std::uint64_t> ContextLimitService::serve(const ipc::LimitRaise& command) {
   Driver& driver = context_.worker.driver;
   const std::uint64_t before = driver.raise_context_limit(command.limit, 0);
-  if (command.at_least <= before) return before;
+  if (command.at_least <= before) return {nullptr, [before] { return before; }};
   const std::uint64_t unit = bytes_per_unit(command.limit, driver.device());
   if (unit != 0 && command.at_least > driver.device().memory_bytes) {
     throw Failure(Code::kOutOfMemory, "the GPU does not have that much memory");
@@ -25,9 +25,19 @@ std::uint64_t ContextLimitService::serve(const ipc::LimitRaise& command) {
   Account& account = *context_.client.terms.account();
   Lease charge =
       account.tightest() != nullptr ? account.charge((command.at_least - before) * unit) : nullptr;
-  const std::uint64_t value = driver.raise_context_limit(command.limit, command.at_least);
-  if (charge && unit != 0 && value > before) charges_.push_back(std::move(charge));
-  return value;
+  return {[&driver, &coordinator = context_.worker.coordinator, command](const DrainTerms& terms) {
+            const auto raise = [&](std::uint64_t to) {
+              return driver.raise_context_limit(command.limit, to);
+            };
+            coordinator.run_when_drained(
+                terms, [&] { raise(command.at_least); },
+                [&] { return raise(0) < command.at_least; });
+          },
+          [=, this, &driver] {
+            const std::uint64_t value = driver.raise_context_limit(command.limit, 0);
+            if (charge && unit != 0 && value > before) charges_.push_back(charge);
+            return value;
+          }};
 }
 
 }  // namespace ctxbroker::broker

@@ -9,7 +9,7 @@ class ContextLimitService {
  public:
   explicit ContextLimitService(const SessionContext& context) : context_(context) {}
 
-  std::uint64_t serve(const ipc::LimitRaise& command);
+  Later<std::uint64_t> serve(const ipc::LimitRaise& command);
 
  private:
   SessionContext context_;

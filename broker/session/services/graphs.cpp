@@ -33,6 +33,25 @@ void check_structure(const GraphDescription& graph) {
   }
 }
 
+/// The driver gives each chain of nodes a queue, up to a limit in each body.
+PoolUse pool_use_of(const GraphDescription& graph) {
+  constexpr std::size_t kMostQueuesOfBody = 4;
+  std::vector<bool> continued(graph.nodes.size());
+  std::map<std::uint32_t, std::size_t> chains;  // By body.
+  for (const GraphDescription::Node& node : graph.nodes) {
+    const auto last = std::ranges::find_if(node.dependencies,
+                                           [&](std::uint32_t index) { return !continued[index]; });
+    if (last == node.dependencies.end()) {
+      ++chains[node.body];
+    } else {
+      continued[*last] = true;
+    }
+  }
+  PoolUse use{.queues = chains.empty() ? 1U : 0U, .nodes = graph.nodes.size() + 1};
+  for (const auto& [body, count] : chains) use.queues += std::min(count, kMostQueuesOfBody);
+  return use;
+}
+
 }  // namespace
 
 NodeWork GraphService::take_work(Bytes& rest, Graph& graph, std::uint32_t node) {
@@ -69,7 +88,7 @@ NodeWork GraphService::take_work(Bytes& rest, Graph& graph, std::uint32_t node) 
   throw Failure(Code::kProtocol, "a graph cannot hold this work");
 }
 
-ipc::Done GraphService::serve(const ipc::GraphBuild& command) {
+Later<ipc::Done> GraphService::serve(const ipc::GraphBuild& command) {
   const std::vector<std::byte> blob = blobs_.take_blob();
   Bytes rest = blob;
   auto graph = std::make_shared<Graph>();
@@ -80,12 +99,31 @@ ipc::Done GraphService::serve(const ipc::GraphBuild& command) {
     auto dependencies = ipc::take_many<std::uint32_t>(rest, node.dependencies);
     NodeWork work = take_work(rest, *graph, index);
     graph->is_conditional.push_back(std::holds_alternative<ipc::Conditional>(work));
+    graph->kernels += std::holds_alternative<KernelLaunch>(work) ? 1 : 0;
     description.nodes.push_back({std::move(work), std::move(dependencies), node.body});
   }
   check_structure(description);
-  graph->code = context_.worker.driver.create_graph(std::move(description));
-  graphs_.add(command.graph, std::move(graph));
-  return {};
+  ContextGrowth& growth = context_.worker.growth;
+  const PoolUse use = pool_use_of(description);
+  const auto room = std::make_shared<Lease>(growth.try_take(use));
+  Later<ipc::Done> later{nullptr, [=, this, description = std::move(description)]() mutable {
+                           graph->code = create(std::move(description), *room);
+                           graphs_.add(command.graph, graph);
+                           return ipc::Done{};
+                         }};
+  if (!*room)
+    later.work = [=, &growth](const DrainTerms& terms) { *room = growth.take(use, terms); };
+  return later;
+}
+
+std::shared_ptr<DriverGraph> GraphService::create(GraphDescription description, Lease room) {
+  const bool stalls_at_end = !description.conditions.empty();
+  std::shared_ptr<DriverGraph> code = context_.worker.driver.create_graph(std::move(description));
+  code->room = std::move(room);
+  if (!stalls_at_end) return code;
+  DeferredRelease& deferred = context_.worker.deferred_release;
+  code->release_later = [&deferred](Lease part) { std::ignore = deferred.adopt(std::move(part)); };
+  return {deferred.adopt(code), code.get()};
 }
 
 void GraphService::serve(const ipc::GraphUpdate& command, Bytes changes) {
@@ -98,8 +136,8 @@ void GraphService::serve(const ipc::GraphUpdate& command, Bytes changes) {
     works->emplace_back(node, take_work(changes, graph, node));
     expect(!std::holds_alternative<ipc::Conditional>(works->back().second), "a bad update");
   }
-  // The payload is passed so that the sequencer counts it while the stream is parked.
-  context_.sequencer.submit(command.stream, payload,
+  // The payload is passed so that the sequencer counts it while it waits.
+  context_.sequencer.submit(command.stream, WorkKind(), payload,
                             [code = graph.code.get(), works](DriverStream&, Bytes) {
                               for (auto& [node, work] : *works) code->update(node, std::move(work));
                             });
@@ -111,7 +149,7 @@ void GraphService::serve(const ipc::GraphLaunch& command) {
     for (const ipc::Placement& end : ends) memory_.check(end.address, end.size);
   }
   context_.sequencer.submit(
-      command.stream, {},
+      command.stream, WorkKind(WorkKind::Family::kGraph, command.graph, 0, graph.kernels), {},
       [code = graph.code.get(), &kernels = context_.client.kernels](DriverStream& stream, Bytes) {
         kernels.note_launch(nullptr);
         stream.launch_graph(*code);

@@ -17,7 +17,7 @@ class GraphService {
                LargePayloadService& blobs)
       : context_(context), memory_(memory), modules_(modules), blobs_(blobs) {}
 
-  ipc::Done serve(const ipc::GraphBuild& command);
+  Later<ipc::Done> serve(const ipc::GraphBuild& command);
   void serve(const ipc::GraphUpdate& command, Bytes changes);
   void serve(const ipc::GraphLaunch& command);
   void serve(const ipc::GraphDestroy& command) {
@@ -30,9 +30,11 @@ class GraphService {
     /// By node, the memory that a copy or a fill names. A free may come before the next launch.
     std::map<std::uint32_t, std::array<ipc::Placement, 2>> memory;
     std::vector<bool> is_conditional;  ///< By node.
-    std::unique_ptr<DriverGraph> code;
+    std::uint32_t kernels = 0;         ///< As it was built.
+    std::shared_ptr<DriverGraph> code;
   };
 
+  [[nodiscard]] std::shared_ptr<DriverGraph> create(GraphDescription description, Lease room);
   /// Takes an ipc::NodeWork from `rest`, checks it, and notes in `graph` what the node now needs.
   [[nodiscard]] NodeWork take_work(Bytes& rest, Graph& graph, std::uint32_t node);
 

@@ -100,26 +100,30 @@ void MemoryService::serve(const ipc::Free& command) {
   regions_.erase(found);
 }
 
-ipc::Done MemoryService::serve(const ipc::PinnedMap& command) {
+Later<ipc::Done> MemoryService::serve(const ipc::PinnedMap& command) {
   const std::optional<ipc::Message> message = context_.socket.receive();
   if (!message || !message->fd || !ipc::is_page_range(command.address, command.size)) {
     throw Failure(Code::kProtocol, "pinned memory came without its descriptor or its addresses");
   }
   auto reservation = ipc::AddressReservation::at(command.address, command.size);
   if (!reservation) throw Failure(Code::kAddressTaken, "the broker uses these addresses");
-  struct Pinned {  // Unpinned, then unmapped.
-    ipc::Segment segment;
-    Lease pin;
-  };
-  auto pinned = std::make_shared<Pinned>(Pinned{{message->fd, command.size, command.address}});
+  auto segment = std::make_shared<ipc::Segment>(message->fd, command.size, command.address);
   reservation->hand_over();
-  pinned->pin = context_.worker.driver.pin(command.address, command.size);
-  regions_.emplace(command.address,
-                   Region{.size = command.size,
-                          .lease = context_.worker.deferred_release.adopt(std::move(pinned)),
-                          .pinned = true});
-  context_.client.activity.pinned_bytes += command.size;
-  return {};
+  auto pieces = std::make_shared<std::vector<Lease>>();
+  const auto pin = [=, &worker = context_.worker](const DrainTerms& terms) {
+    const Address end = command.address + command.size;
+    for (Address at = command.address, next = 0; at < end && !terms.stop.stop_requested();
+         at = next) {
+      next = std::min(end, ipc::round_up(at + 1, kPinnedPieceBytes));
+      pieces->push_back(worker.deferred_release.adopt(worker.driver.pin(at, next - at), segment));
+    }
+  };
+  return {pin, [=, this] {
+            regions_.emplace(command.address,
+                             Region{.size = command.size, .lease = pieces, .pinned = true});
+            context_.client.activity.pinned_bytes += command.size;
+            return ipc::Done{};
+          }};
 }
 
 ipc::Token MemoryService::serve(const ipc::Export& command) {
@@ -186,7 +190,12 @@ void MemoryService::check(Address address, std::uint64_t size) const {
 }
 
 void MemoryService::add_variable(const ipc::Placement& variable) {
-  if (variable.size > 0) regions_.emplace(variable.address, Region{variable.size});
+  const auto [region, added] = regions_.emplace(variable.address, Region{variable.size});
+  if (!added) ++region->second.opens;
+}
+
+void MemoryService::remove_variable(Address address) {
+  if (--regions_.at(address).opens == 0) regions_.erase(address);
 }
 
 }  // namespace ctxbroker::broker

@@ -19,7 +19,7 @@ class MemoryService {
   ipc::Done serve(const ipc::RangeAdd& command);
   ipc::Placement serve(const ipc::Allocate& command);
   void serve(const ipc::Free& command);
-  ipc::Done serve(const ipc::PinnedMap& command);
+  Later<ipc::Done> serve(const ipc::PinnedMap& command);
   ipc::Token serve(const ipc::Export& command);
   ipc::Placement serve(const ipc::Import& command);
   ipc::CudaHandle serve(const ipc::ExportToCuda& command);
@@ -40,9 +40,9 @@ class MemoryService {
     regions_.emplace(address, Region{size, nullptr, std::move(lease)});
   }
 
-  /// For memory that a module owns.
+  /// For memory that a module owns. Two modules may share it.
   void add_variable(const ipc::Placement& variable);
-  void remove_variable(Address address) { regions_.erase(address); }
+  void remove_variable(Address address);
 
  private:
   struct Region {

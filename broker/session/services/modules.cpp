@@ -1,9 +1,9 @@
 #include "broker/session/services/modules.hpp"
 
-#include "ipc/nvidia/image.hpp"
-
 namespace ctxbroker::broker {
 namespace {
+
+using JitReply = ModuleService::JitReply;
 
 std::string symbol_name(Bytes name) {
   if (ipc::as_text(name).find('\0') != std::string_view::npos) {
@@ -12,53 +12,70 @@ std::string symbol_name(Bytes name) {
   return std::string(ipc::as_text(name));
 }
 
-/// Only fatbins come several at a time.
-std::vector<std::vector<std::byte>> split_images(Bytes blob) {
-  std::vector<std::vector<std::byte>> images;
-  for (bool more = true; more;) {
-    const ipc::ImageExtent extent = ipc::measure_image(blob.data(), blob.size());
-    std::vector<std::byte>& image = images.emplace_back(extent.size + 1);
-    std::ranges::copy(ipc::take_bytes(blob, extent.size), image.begin());
-    more = extent.kind == ipc::ImageKind::kFatbin && !blob.empty();
-  }
-  return images;
-}
-
-/// Runs `compile(JitLog&)`, and replies with its logs whether or not it fails.
-template <class Compile>
-WithTail<ipc::JitResult> with_logs(const Compile& compile) {
-  WithTail<ipc::JitResult> reply{};
-  JitLog log;
-  std::string message;
-  try {
-    compile(log);
-  } catch (const Failure& failure) {
-    if (ipc::is_device_fault(failure.code()) || failure.code() == Code::kProtocol) throw;
-    reply.head.code = failure.code();
-    message = failure.what();
-  }
-  reply.head.info_bytes = static_cast<std::uint32_t>(log.info.size());
-  reply.head.error_bytes = static_cast<std::uint32_t>(log.error.size());
-  ipc::append(reply.tail, ipc::text_bytes(log.info + log.error + message));
-  return reply;
+/// Runs `compile(JitLog&, const DrainTerms&)` in the background, and gives its result to `keep` on
+/// the session's thread. Replies with the logs whether or not it fails.
+template <class Compile, class Keep>
+Later<JitReply> with_logs(Compile compile, Keep keep) {
+  struct Outcome {
+    std::optional<std::invoke_result_t<Compile&, JitLog&, const DrainTerms&>> result;
+    JitLog log;
+    Code code = Code::kOk;
+    std::string message;
+  };
+  const auto outcome = std::make_shared<Outcome>();
+  auto work = [outcome, compile = std::move(compile)](const DrainTerms& terms) mutable {
+    try {
+      outcome->result = compile(outcome->log, terms);
+    } catch (const Failure& failure) {
+      if (ipc::is_device_fault(failure.code()) || failure.code() == Code::kProtocol) throw;
+      outcome->code = failure.code();
+      outcome->message = failure.what();
+    }
+  };
+  return {std::move(work), [outcome, keep] {
+            if (outcome->result) keep(std::move(*outcome->result));
+            const JitLog& log = outcome->log;
+            JitReply reply{{outcome->code, static_cast<std::uint32_t>(log.info.size()),
+                            static_cast<std::uint32_t>(log.error.size())}};
+            ipc::append(reply.tail, ipc::text_bytes(log.info + log.error + outcome->message));
+            return reply;
+          }};
 }
 
 }  // namespace
 
-WithTail<ipc::JitResult> ModuleService::serve(const ipc::ModuleLoad& command, Bytes options) {
-  return with_logs([&](JitLog& log) {
-    ModuleSource source{split_images(blobs_.take_blob()), ipc::take_many<ipc::JitOption>(options),
-                        command.lazy != 0};
-    modules_.check_new(command.module);
-    auto loaded = std::make_shared<Loaded>();
-    loaded->code = context_.worker.driver.load(std::move(source), log);
-    Loaded* const view = loaded.get();
-    modules_.add(command.module, {view, context_.worker.deferred_release.adopt(std::move(loaded))});
-  });
+Later<JitReply> ModuleService::serve(const ipc::ModuleLoadKnown& command) {
+  const CodeCache::Use entry = context_.worker.code.find(command.key);
+  if (!entry) return {nullptr, [] { return JitReply{{Code::kNotFound}}; }};
+  return load(command.module, command.loading, [entry](JitLog&) { return entry; });
+}
+
+Later<JitReply> ModuleService::serve(const ipc::ModuleLoad& command, Bytes options) {
+  return load(command.module, command.loading,
+              [&cache = context_.worker.code, blob = blobs_.take_blob(),
+               list = ipc::take_many<ipc::JitOption>(options)](JitLog& log) {
+                return cache.add(blob, list, log);
+              });
+}
+
+Later<JitReply> ModuleService::load(ipc::Id module, ipc::Loading loading,
+                                    std::function<CodeCache::Use(JitLog&)> get_entry) {
+  modules_.check_new(module);
+  return with_logs(
+      [&cache = context_.worker.code, loading, get_entry = std::move(get_entry)](
+          JitLog& log, const DrainTerms& terms) {
+        std::shared_ptr<LoadedImage> image = cache.copy_for_session(get_entry(log), log);
+        if (loading == ipc::Loading::kVariables) image->load_variables(terms);
+        if (loading == ipc::Loading::kAllKernels) image->load_all_kernels(terms);
+        return image;
+      },
+      [this, module](std::shared_ptr<LoadedImage> image) {
+        modules_.add(module, {std::make_shared<Loaded>(Loaded{std::move(image)})});
+      });
 }
 
 void ModuleService::serve(const ipc::ModuleUnload& command) {
-  context_.sequencer.retire(modules_.at(command.module).lease);
+  context_.sequencer.retire(modules_.at(command.module).code);
   const Module module = modules_.remove(command.module);
   for (const ipc::Id function : module.functions) functions_.remove(function);
   for (const Address variable : module.variables) memory_.remove_variable(variable);
@@ -66,66 +83,114 @@ void ModuleService::serve(const ipc::ModuleUnload& command) {
 
 ipc::Done ModuleService::serve(const ipc::ModuleList& command) {
   std::vector<std::byte> names;
-  for (const std::string& name : code_of(command.module).function_names()) {
+  for (const std::string& name : image_of(command.module)->module().function_names()) {
     ipc::append(names, ipc::text_bytes({name.c_str(), name.size() + 1}));
   }
   blobs_.set_blob(std::move(names));
   return {};
 }
 
-ipc::Placement ModuleService::serve(const ipc::GlobalGet& command, Bytes name) {
-  const ipc::Placement variable = code_of(command.module).global(symbol_name(name));
-  memory_.add_variable(variable);
-  modules_.at(command.module).variables.insert(variable.address);
-  return variable;
+Later<ipc::Placement> ModuleService::serve(const ipc::GlobalGet& command, Bytes name) {
+  const std::shared_ptr<LoadedImage> image = image_of(command.module);
+  Later<ipc::Placement> later{nullptr, [=, this, symbol = symbol_name(name)] {
+                                std::set<Address>& variables =
+                                    modules_.at(command.module).variables;
+                                const ipc::Placement variable = image->module().global(symbol);
+                                if (variable.size > 0 && variables.insert(variable.address).second)
+                                  memory_.add_variable(variable);
+                                return variable;
+                              }};
+  if (!image->has_variables_loaded())
+    later.work = [image](const DrainTerms& terms) { image->load_variables(terms); };
+  return later;
 }
 
 ipc::Done ModuleService::serve(const ipc::FunctionFind& command, Bytes name) {
-  code_of(command.module).find_function(symbol_name(name));
+  image_of(command.module)->module().find_function(symbol_name(name));
   return {};
 }
 
-WithTail<ipc::FunctionAttributes> ModuleService::serve(const ipc::FunctionGet& command,
-                                                       Bytes name) {
-  Module& module = modules_.at(command.module);
+Later<WithTail<ipc::FunctionAttributes>> ModuleService::serve(const ipc::FunctionGet& command,
+                                                              Bytes name) {
+  const std::shared_ptr<LoadedImage> image = image_of(command.module);
+  const std::string symbol = symbol_name(name);
   functions_.check_new(command.function);
-  DriverFunction& code =
-      *module.loaded->functions.emplace_back(module.loaded->code->function(symbol_name(name)));
-  functions_.add(command.function,
-                 {&code, ipc::packed_size(code.parameters),
-                  context_.client.kernels.keep_name(symbol_name(name)), module.lease});
-  module.functions.push_back(command.function);
+  const auto add = [=, this] {
+    Module& module = modules_.at(command.module);
+    DriverFunction& code =
+        *(module.code->functions[{command.function, {}}] = image->kernel(symbol)->copy());
+    functions_.add(command.function, {&code, ipc::packed_size(code.parameters),
+                                      context_.client.kernels.keep_name(symbol), module.code});
+    module.functions.push_back(command.function);
 
-  WithTail<ipc::FunctionAttributes> reply{code.attributes};
-  ipc::append(reply.tail, std::as_bytes(std::span(code.parameters)));
-  return reply;
+    WithTail<ipc::FunctionAttributes> reply{code.attributes};
+    ipc::append(reply.tail, std::as_bytes(std::span(code.parameters)));
+    return reply;
+  };
+  if (image->kernel(symbol) != nullptr) return {nullptr, add};
+  return {[image, symbol](const DrainTerms& terms) { image->load_kernel(symbol, terms); }, add};
 }
 
 ipc::FunctionAttributes ModuleService::serve(const ipc::FunctionSet& command) {
-  DriverFunction& code = *function(command.function).code;
-  code.version = DriverFunction::new_version();
-  code.set(command.attribute, command.value);
-  return code.attributes;
+  Function& function = functions_.at(command.function);
+  auto& known = function.module->functions;
+  std::pair key(command.function, function.settings);
+  key.second[command.attribute] = command.value;
+  if (!known.contains(key)) {
+    if (known.size() >= ipc::kMaxObjects) {
+      throw Failure(Code::kLimit, "the kernels of a module may have ", ipc::kMaxObjects,
+                    " different settings");
+    }
+    std::unique_ptr<DriverFunction> changed = function.code->copy();
+    changed->set(command.attribute, command.value);
+    known[key] = std::move(changed);
+  }
+  function.code = known[key].get();
+  function.settings = std::move(key.second);
+  return function.code->attributes;
 }
 
-WithTail<ipc::JitResult> ModuleService::serve(const ipc::LinkCreate& command, Bytes options) {
-  return with_logs([&](JitLog&) {
-    linkers_.add(command.link,
-                 context_.worker.driver.create_linker(ipc::take_many<ipc::JitOption>(options)));
-  });
+Later<ipc::Done> ModuleService::serve(const ipc::LaunchCheck& command) {
+  const auto check = [this, command] {
+    functions_.at(command.function).code->check_launch(command.shape, false);
+    return ipc::Done{};
+  };
+  const Function& function = functions_.at(command.function);
+  ContextGrowth& growth = context_.worker.growth;
+  if (growth.ready_for(*function.code)) return {nullptr, check};
+  return {[&growth, shape = command.shape, image = function.module->image,
+           code = std::shared_ptr(function.code->copy())](const DrainTerms& terms) {
+            growth.prepare_for(
+                *code, [&] { code->check_launch(shape, true); }, terms);
+          },
+          check};
 }
 
-WithTail<ipc::JitResult> ModuleService::serve(const ipc::LinkAdd& command, Bytes tail) {
+Later<JitReply> ModuleService::serve(const ipc::LinkCreate& command, Bytes options) {
+  linkers_.check_new(command.link);
+  return with_logs(
+      [&driver = context_.worker.driver, list = ipc::take_many<ipc::JitOption>(options)](
+          JitLog&, const DrainTerms&) { return driver.create_linker(list); },
+      [this, command](std::unique_ptr<DriverLinker> linker) {
+        linkers_.add(command.link, std::move(linker));
+      });
+}
+
+Later<JitReply> ModuleService::serve(const ipc::LinkAdd& command, Bytes tail) {
   const std::string name(ipc::as_text(ipc::take_bytes(tail, command.name_bytes)));
-  return with_logs([&](JitLog& log) {
-    linkers_.at(command.link)
-        ->add(command.input_type, blobs_.take_blob(), name, ipc::take_many<ipc::JitOption>(tail),
-              log);
-  });
+  return with_logs(
+      [=, linker = linkers_.at(command.link), input = blobs_.take_blob(),
+       options = ipc::take_many<ipc::JitOption>(tail)](JitLog& log, const DrainTerms&) mutable {
+        linker->add(command.input_type, std::move(input), name, options, log);
+        return ipc::Done{};
+      },
+      [](ipc::Done) {});
 }
 
-WithTail<ipc::JitResult> ModuleService::serve(const ipc::LinkComplete& command) {
-  return with_logs([&](JitLog& log) { blobs_.set_blob(linkers_.at(command.link)->complete(log)); });
+Later<JitReply> ModuleService::serve(const ipc::LinkComplete& command) {
+  return with_logs([linker = linkers_.at(command.link)](
+                       JitLog& log, const DrainTerms&) { return linker->complete(log); },
+                   [this](std::vector<std::byte> cubin) { blobs_.set_blob(std::move(cubin)); });
 }
 
 }  // namespace ctxbroker::broker

@@ -2,12 +2,13 @@
 //
 // A service has a `serve(command)` for each command of its family. For a command with a tail,
 // `serve` has a second parameter, the tail's Bytes. `serve` returns the command's Reply, if the
-// command has one, or a WithTail of the Reply.
+// command has one, or a WithTail of the Reply, or a Later of either.
 #pragma once
 
 #include <memory>
 #include <vector>
 
+#include "broker/session/background_call.hpp"
 #include "broker/session/client_info.hpp"
 #include "broker/session/control_writer.hpp"
 #include "broker/session/object_table.hpp"
@@ -29,6 +30,16 @@ template <class Reply>
 struct WithTail {
   Reply head;
   std::vector<std::byte> tail;
+};
+
+/// The result of a call that may take long. The session serves posted commands meanwhile.
+template <class Result>
+struct Later {
+  /// Runs on another thread, and may outlive the services, so it must own what it uses of the
+  /// session. Null if there is nothing slow to do.
+  BackgroundCall::Work work;
+  /// Runs on the session's thread, unless `work` has thrown.
+  std::function<Result()> finish;
 };
 
 }  // namespace ctxbroker::broker

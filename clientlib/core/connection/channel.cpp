@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <cstdio>
+
 namespace ctxbroker::core {
 namespace {
 
@@ -30,6 +32,7 @@ Channel::~Channel() {
   if (forked()) {
     segment_.forget();
   } else {
+    control_.closed = 1;
     socket_.hang_up();
   }
 }
@@ -54,6 +57,12 @@ void Channel::end(const Failure& cause) {
 void Channel::note_hang_up() {
   Code none = Code::kOk;
   if (socket_.hung_up()) control_.failure.compare_exchange_strong(none, Code::kBrokerGone);
+}
+
+void Channel::print_notice() {
+  const std::uint64_t notices = control_.notices.load();
+  if (notices_printed_.exchange(notices) == notices) return;
+  std::fprintf(stderr, "ctxbroker: %s\n", ipc::printable(control_.notice.get(), 1000).c_str());
 }
 
 void Channel::push_record(ipc::Opcode opcode, Bytes head, Bytes tail) {

@@ -119,6 +119,8 @@ class Channel {
 
   [[nodiscard]] Failure failure() const;
   void note_hang_up();
+  /// Prints why the broker keeps this thread waiting, if it has said so since the last call.
+  void print_notice();
   void push_record(ipc::Opcode opcode, Bytes head, Bytes tail);
   [[nodiscard]] Bytes await_reply();
 
@@ -127,6 +129,7 @@ class Channel {
   ipc::Segment segment_;
   ipc::Control& control_ = *static_cast<ipc::Control*>(segment_.data());
   unsigned forks_at_start_ = forks;
+  std::atomic<std::uint64_t> notices_printed_ = 0;
 
   std::mutex ring_mutex_;
   ipc::RingWriter ring_{control_.ring};
@@ -147,7 +150,9 @@ bool Channel::wait(const Ready& ready, Clock::time_point deadline) {
     ++control_.sleepers;
     control_.client_bell.sleep_unless(ended, std::min(kNap, deadline - now));
     --control_.sleepers;
-    if (!ended()) note_hang_up();
+    if (ended()) continue;
+    note_hang_up();
+    print_notice();
   }
   return true;
 }

@@ -42,8 +42,9 @@ CUresult load_library(CUlibrary* handle, std::vector<Bytes> images, JitRequest r
                       bool preserved) {
   at(handle);
   request.report([&](core::Jit& jit) {
-    *handle = handles<Library>().add<CUlibrary>(
-        std::make_shared<Library>(std::move(images), jit.options, preserved));
+    const auto library = std::make_shared<Library>(std::move(images), jit.options, preserved);
+    *handle = handles<Library>().add<CUlibrary>(library);
+    for_each_active_context([&](Context& context) { library->load_if_eager(context); });
   });
   return kOk;
 }
@@ -110,9 +111,9 @@ CUresult cuModuleGetGlobal_v2(CUdeviceptr* address, std::size_t* size, CUmodule 
   return give_global(address, size, *handles<Module>().find(handle), name);
 }
 
-// Eager loading would give every client all of its libraries' kernels, in the shared context.
 CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode* mode) {
-  return give(mode, CU_MODULE_LAZY_LOADING);
+  return give(mode, library_loading() == ipc::Loading::kAllKernels ? CU_MODULE_EAGER_LOADING
+                                                                   : CU_MODULE_LAZY_LOADING);
 }
 
 CUresult cuLibraryLoadData(CUlibrary* handle, const void* image, CUjit_option* jit_options,

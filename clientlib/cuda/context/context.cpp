@@ -53,10 +53,12 @@ void Context::activate() {
   static std::atomic<std::uint64_t> last_id = 0;
   if (active()) return;
   if (&home() != this) home().activate();
-  const std::lock_guard lock(life_mutex_);
+  std::unique_lock lock(life_mutex_);
   if (active()) return;
   if (!legacy_) legacy_ = Stream::create(*this, Stream::Kind::kLegacy);
   id_.store(++last_id, std::memory_order_release);
+  lock.unlock();
+  for (const auto& library : handles<Library>().all()) library->load_if_eager(*this);
 }
 
 void Context::deactivate() {
@@ -120,6 +122,15 @@ std::vector<std::shared_ptr<Stream>> Context::blocking_streams() {
 Context& primary_context(CUdevice device) {
   std::ignore = gpu_of(device);
   return primaries()[static_cast<std::size_t>(device)];
+}
+
+void for_each_active_context(const std::function<void(Context&)>& visit) {
+  for (Context& context : primaries()) {
+    if (context.active()) visit(context);
+  }
+  for (const auto& context : handles<Context>().all()) {
+    if (context->active()) visit(*context);
+  }
 }
 
 Context& create_context(CUdevice device) {

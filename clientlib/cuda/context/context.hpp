@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -122,5 +123,7 @@ T& per_thread() {
   if (pthread_getspecific(key) == nullptr) pthread_setspecific(key, new T());
   return *static_cast<T*>(pthread_getspecific(key));
 }
+
+void for_each_active_context(const std::function<void(Context&)>& visit);
 
 }  // namespace ctxbroker::cuda

@@ -1,6 +1,7 @@
 #include "clientlib/cuda/context/module.hpp"
 
 #include "util/hash.hpp"
+#include "util/setting.hpp"
 
 namespace ctxbroker::cuda {
 namespace {
@@ -9,6 +10,14 @@ namespace {
 std::atomic<std::uint64_t> unloads = 1;
 
 }  // namespace
+
+ipc::Loading library_loading() {
+  static const ipc::Loading loading =
+      util::setting("CUDA_MODULE_LOADING") == "EAGER"        ? ipc::Loading::kAllKernels
+      : util::setting("CUDA_MODULE_DATA_LOADING") == "EAGER" ? ipc::Loading::kVariables
+                                                             : ipc::Loading::kNothing;
+  return loading;
+}
 
 Function* function_of(const void* handle, Context* context) {
   struct Answer {
@@ -55,6 +64,14 @@ core::Function& Function::code() {
   if (loaded == nullptr) code_ = loaded = &module_code_->function(name);
   return *loaded;
 }
+
+Module::Module(Context& owner, std::span<const Bytes> images, core::Jit& jit, Library* source)
+    : context(owner.home()),
+      library(source),
+      code(std::make_shared<core::Module>(
+          owner.session(), images, jit,
+          source != nullptr ? library_loading()
+                            : std::max(library_loading(), ipc::Loading::kVariables))) {}
 
 Module::~Module() {
   for (const auto& [name, function] : functions_) handles<Callable>().forget(function->handle());
@@ -121,6 +138,12 @@ std::shared_ptr<Module> Library::module_in(Context& context) {
   handles<Module>().add<CUmodule>(module);
   modules_[&context.home()] = module;
   return module;
+}
+
+void Library::load_if_eager(Context& context) {
+  if (library_loading() == ipc::Loading::kNothing) return;
+  // A program's libraries include some with no code for this GPU, which it never uses.
+  context.session()->channel.quietly([&] { std::ignore = module_in(context); });
 }
 
 CUkernel Library::kernel(const std::string& name, bool known_to_exist) {

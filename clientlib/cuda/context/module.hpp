@@ -17,6 +17,10 @@ class Library;
 class Module;
 using FunctionRef = std::shared_ptr<Function>;
 
+/// What goes to the GPU when a library is made, or when a context is: as CUDA_MODULE_LOADING and
+/// CUDA_MODULE_DATA_LOADING say.
+[[nodiscard]] ipc::Loading library_loading();
+
 /// A CUfunction or a CUkernel: most calls that take one take the other too. Thread-safe.
 class Callable {
  public:
@@ -47,7 +51,9 @@ class Function : public Callable, public std::enable_shared_from_this<Function> 
 
   /// Loads it at the first call.
   [[nodiscard]] core::Function& code();
-  [[nodiscard]] bool loaded() const { return code_.load() != nullptr; }
+  [[nodiscard]] bool loaded() const {
+    return code_.load() != nullptr || library_loading() == ipc::Loading::kAllKernels;
+  }
 
   Context& context;
   CUmod_st* const module;
@@ -61,10 +67,7 @@ class Function : public Callable, public std::enable_shared_from_this<Function> 
 /// Thread-safe.
 class Module {
  public:
-  Module(Context& owner, std::span<const Bytes> images, core::Jit& jit, Library* source)
-      : context(owner.home()),
-        library(source),
-        code(std::make_shared<core::Module>(owner.session(), images, jit, source != nullptr)) {}
+  Module(Context& owner, std::span<const Bytes> images, core::Jit& jit, Library* source);
   Module(const Module&) = delete;
   ~Module();
 
@@ -106,6 +109,8 @@ class Library {
   ~Library();
 
   [[nodiscard]] std::shared_ptr<Module> module_in(Context& context);
+  /// Loads it now, unless loading is lazy. A failure shows when the library is used.
+  void load_if_eager(Context& context);
   /// Throws CUDA_ERROR_NOT_FOUND.
   [[nodiscard]] CUkernel kernel(const std::string& name, bool known_to_exist = false);
 

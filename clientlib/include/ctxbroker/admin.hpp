@@ -22,6 +22,8 @@ struct ClientStatus {
   std::string priority;  ///< "low", "normal" or "high".
   bool attached = true;  ///< False once the process has gone, while its last work finishes.
   bool running = false;  ///< Whether it has work on the GPU. May lag by 100 ms.
+  /// Whether it has waited 10 s to load code, for a kernel that `waiting_for` names.
+  bool blocked = false;
   /// Such as "all-reduce 812: rank 3 has not arrived". Empty if it waits for nothing.
   std::string waiting_for;
   std::vector<int> devices;  ///< The CUDA ordinals that it has used on this broker.

@@ -23,7 +23,8 @@ constexpr ipc::Slot kStreams = 3;
 
 struct Client {
   explicit Client(test::ModelGpu& gpu)
-      : sequencer([&gpu](int) { return gpu.create_stream(); }, *control_writer, control_writer) {
+      : sequencer([&gpu](int) { return gpu.create_stream(); }, *control_writer, control_writer,
+                  source, kSteadyTime) {
     for (ipc::Slot slot = 0; slot < kStreams; ++slot) sequencer.open(slot, 0);
   }
   [[nodiscard]] const ipc::StreamProgress& progress(ipc::Slot slot) const {
@@ -32,6 +33,8 @@ struct Client {
 
   std::shared_ptr<ControlWriter> control_writer =
       std::make_shared<ControlWriter>(ipc::create_shared_memory("test", sizeof(ipc::Control)));
+  DrainCoordinator coordinator;
+  WorkSource source{coordinator, control_writer, nullptr};
   StreamSequencer sequencer;
 };
 
@@ -63,7 +66,7 @@ class World : public testing::Test {
   }
 
   void submit(std::uint32_t rank, ipc::Slot slot, std::uint64_t task) {
-    clients_[rank].sequencer.submit(slot, ipc::bytes_of(task),
+    clients_[rank].sequencer.submit(slot, WorkKind(), ipc::bytes_of(task),
                                     [](DriverStream& stream, Bytes payload) {
                                       stream.fill({.value = ipc::take<std::uint64_t>(payload)});
                                     });
@@ -72,7 +75,7 @@ class World : public testing::Test {
   void post(std::uint32_t rank, ipc::Slot slot, std::uint64_t task, Kind kind = Kind::kAllReduce,
             std::uint32_t peer = 0, std::uint64_t count = 1) {
     Communicator::Posted posted = communicator_->post(rank, {task, task, count, peer, kind});
-    clients_[rank].sequencer.arrive(slot, std::move(posted.arrive));
+    clients_[rank].sequencer.arrive(slot, WorkKind(), std::move(posted.arrive));
     clients_[rank].sequencer.wait(slot, std::move(posted.done), true);
   }
 

@@ -127,6 +127,8 @@ JOBS = {
     "example_sweep": Job(EXAMPLES / "sweep.py", torchrun=False, success=r"^best .*"),
     # On a broker of its own, so that a capture that goes wrong harms no other job.
     "captured_all_reduce": Job("captured_all_reduce.py", "capture", ranks=2, devices=2),
+    # Likewise, as no other job could load code while one of its ranks spins.
+    "symmetric_barrier": Job("symmetric_barrier.py", "spinning", ranks=2, devices=2),
 }
 MANY_RANKS = "many_ranks"
 ENDINGS = ["rank_raises", "ctrl_c"]

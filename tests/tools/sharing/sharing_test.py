@@ -123,8 +123,8 @@ class Harness(InFolder):
         processes.end(left, 0)
         self.assertEqual(names, [])
 
-    def start(self, *arguments, jobs="stand_in_jobs", **variables):
-        command = [BUILD / "bin/ctxbroker-bench", "sharing", "--python", sys.executable]
+    def start(self, *arguments, jobs="stand_in_jobs", benchmark="sharing", **variables):
+        command = [BUILD / "bin/ctxbroker-bench", benchmark, "--python", sys.executable]
         command += ["--seconds", "0.05", "--output", self.output, *arguments]
         environment = os.environ | {
             "PATH": f"{self.folder}:{os.environ['PATH']}",
@@ -156,6 +156,20 @@ class Harness(InFolder):
 
     def mps_calls(self):
         return (self.folder / "mps").read_text().split()
+
+    def test_neighbours_times_each_event_in_each_mode(self):
+        neighbours = {"benchmark": "neighbours", "jobs": "stand_in_neighbours"}
+        self.bench(0, **neighbours)
+        self.assertEqual([each["mode"] for each in self.results()], ["own", "mps", "broker"])
+        for each in self.results():
+            self.assertEqual(len(each["longest_step_seconds"]), 7)
+            self.assertAlmostEqual(each["longest_step_seconds"]["is killed"], 0.004)
+            self.assertAlmostEqual(each["long_kernels_per_second"], 2)
+        self.assertRegex(self.out, r"longest step, ms +4\.000 +at most 20 +met")
+
+        self.bench(1, "--modes", "own", STAND_IN_FAILS="ptx", **neighbours)
+        self.assertIn("own FAILED: the ptx worker failed while starting", self.out)
+        self.refuses(2, "--modes takes a list of own", "--modes", "mps-limited", **neighbours)
 
     def test_names_what_is_wrong(self):
         for case in "mlp", "mlp:0", "mlp:1@", "mlp:1:low", "mlp:1+", "mlp:1@2@3":

@@ -49,6 +49,10 @@ def cpu_seconds(pids: Iterable[int]) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def resident_bytes(pids: Iterable[int]) -> int:
+    return sum(int(field) for pid in pids for field in stat(pid)[21:22]) * os.sysconf("SC_PAGESIZE")
+
+
 def hold_to(cores: list[int], pids: Iterable[int]) -> None:
     for pid in pids:
         for thread in Path(f"/proc/{pid}/task").glob("*"):

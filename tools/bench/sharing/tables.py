@@ -43,11 +43,17 @@ def verdict_lines(report: Json) -> list[str]:
     ]
 
 
+def machine_line(report: Json) -> str:
+    return (
+        f"Device: {report['device']}, driver {report['driver']}, PyTorch {report['pytorch']}, "
+        f"{report['cores']} cores"
+    )
+
+
 def whole(report: Json) -> str:
     return "\n".join(
         [
-            f"Device: {report['device']}, driver {report['driver']}, PyTorch {report['pytorch']}, "
-            f"{report['cores']} cores",
+            machine_line(report),
             f"Median (min-max) of {report['repeats']} windows of {report['seconds']:g} s. "
             "Cores are the workers' + the server's.",
             "",

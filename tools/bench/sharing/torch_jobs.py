@@ -88,6 +88,8 @@ class Mlp:
 class Infer:
     """Requests that are each uploaded, answered and waited for."""
 
+    WARM_UP_STEPS = 5
+
     def __init__(self) -> None:
         import torchvision  # No other job needs it.
 
@@ -102,7 +104,7 @@ class Infer:
         torch.set_grad_enabled(False)
         self.model.to(DEVICE)
         self.image = self.image.pin_memory()
-        for _ in range(5):
+        for _ in range(self.WARM_UP_STEPS):
             self.step()
 
     def run(self, until: float) -> Outcome:
@@ -114,6 +116,7 @@ class Gpt:
     """Training that fills the GPU."""
 
     BATCH = (32, 1024, 768)
+    WARM_UP_STEPS = 3
 
     def __init__(self) -> None:
         layer = torch.nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True)
@@ -131,7 +134,7 @@ class Gpt:
         self.inputs = torch.randn(self.BATCH, device=DEVICE, dtype=torch.bfloat16)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), 1e-4)
         self.loss = checksum(self.step())  # Later ones vary, as attention's gradients do.
-        for _ in range(2):
+        for _ in range(self.WARM_UP_STEPS - 1):
             self.step()
 
     def run(self, until: float) -> Outcome:
@@ -210,10 +213,10 @@ def version() -> str:
     return str(torch.__version__)
 
 
-def prepare(name: str) -> Job:
+def prepare(name: str, jobs: dict[str, Callable[[], Job]] = JOBS) -> Job:
     torch.set_num_threads(1)  # A pool of threads would not survive the fork either.
     torch.default_generator.manual_seed(0)
-    return JOBS[name]()
+    return jobs[name]()
 
 
 def warm_up(job: Job, order: Order) -> None:

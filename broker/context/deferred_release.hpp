@@ -1,0 +1,44 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "broker/context/drain_coordinator.hpp"
+#include "broker/driver/driver.hpp"
+
+namespace ctxbroker::broker {
+
+/// Ends the leases whose end stalls the context, such as those of pinned memory and of code. It
+/// does so on a thread of its own, and only while the GPU has drained, which may be never.
+/// Thread-safe.
+class DeferredRelease {
+ public:
+  DeferredRelease(Driver& driver, DrainCoordinator& coordinator)
+      : driver_(driver),
+        coordinator_(coordinator),
+        thread_([this](const std::stop_token& stop) { run(stop); }) {}
+  /// Ends the leases that are still waiting.
+  ~DeferredRelease();
+
+  /// Wraps `lease`. When the wrapper ends, `lease` passes to this object's thread. `afterwards`
+  /// ends after it, while work runs again. The wrapper must not outlive this object.
+  [[nodiscard]] Lease adopt(Lease lease, Lease afterwards = nullptr);
+
+ private:
+  struct Ended {
+    Lease afterwards, lease;  // Destroyed from last to first.
+  };
+
+  void run(const std::stop_token& stop);
+
+  Driver& driver_;
+  DrainCoordinator& coordinator_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<Ended> ended_;
+  std::jthread thread_;
+};
+
+}  // namespace ctxbroker::broker

@@ -1,0 +1,159 @@
+#include "broker/image/image_facts.hpp"
+
+#include <charconv>
+#include <set>
+
+#include "broker/image/elf_file.hpp"
+
+namespace ctxbroker::broker {
+namespace {
+
+using Symbol = ElfFile::Symbol;
+using Names = std::initializer_list<std::string_view>;
+
+bool starts_with_any(std::string_view name, Names starts) {
+  return std::ranges::any_of(starts,
+                             [&](std::string_view start) { return name.starts_with(start); });
+}
+
+bool is_any(std::string_view name, Names names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+/// A literal that nvcc or Triton has named.
+bool is_string(const Symbol& symbol) {
+  if (!starts_with_any(symbol.name, {"$str", "__unnamed_", "assertMessage_", "assertFile_",
+                                     "assertFunc_", "printfFormat_", "printfPrefix_"}))
+    return false;
+  const std::string_view all = ipc::as_text(symbol.section->contents);
+  const std::uint64_t start = symbol.entry.st_value;
+  return start < all.size() &&
+         all.substr(start, ElfFile::kMaxNameBytes).find('\0') == symbol.entry.st_size - 1;
+}
+
+/// An object with no state, such as thrust::seq. Each file gets its own copy, in a namespace that
+/// nvcc makes up. A user's one-byte variable is not in these libraries' namespaces.
+bool is_empty_object(const Symbol& symbol) {
+  if (symbol.entry.st_size != 1 || !symbol.name.starts_with("_ZN")) return false;
+  std::string_view rest = symbol.name.substr(3);
+  std::size_t length = 0;
+  rest.remove_prefix(std::from_chars(rest.begin(), rest.end(), length).ptr - rest.data());
+  return rest.starts_with("_INTERNAL_") && length < rest.size() &&
+         starts_with_any(rest.substr(length), {"4cuda3std", "6thrust", "3cub", "4cute"});
+}
+
+/// Of the mathematical functions, and of cuRAND.
+bool is_table_of_nvidia(std::string_view name) {
+  return name.starts_with("__cudart_") ||
+         is_any(name, {"__cr_lgamma_table", "precalc_xorwow_matrix", "precalc_xorwow_offset_matrix",
+                       "mrg32k3aM1", "mrg32k3aM1Seq", "mrg32k3aM1SubSeq", "mrg32k3aM2",
+                       "mrg32k3aM2Seq", "mrg32k3aM2SubSeq"});
+}
+
+/// Whether the section holds memory that outlives a launch, and that a kernel or the host can
+/// write. Bank 0 of the constants has parameters, and banks 2 and 4 are the compiler's.
+bool holds_device_variables(const ElfFile::Section& section) {
+  return (section.header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC &&
+         section.header.sh_size > 0 &&
+         !starts_with_any(section.name,
+                          {".nv.shared", ".nv.constant0", ".nv.constant2", ".nv.constant4"});
+}
+
+std::string_view first_device_variable(const ElfFile& elf) {
+  std::set<const ElfFile::Section*> explained;
+  for (const Symbol& symbol : elf.symbols) {
+    const int type = ELF64_ST_TYPE(symbol.entry.st_info);
+    if (type == STT_FUNC || type == STT_SECTION || type == STT_FILE) continue;
+    const std::string_view name = symbol.name.empty() ? "?" : symbol.name;
+    if (symbol.section == nullptr) {  // As references to textures are.
+      if (!symbol.name.empty() && !name.starts_with(".nv.reservedSmem.")) return name;
+    } else if (holds_device_variables(*symbol.section)) {
+      if (!is_string(symbol) && !is_empty_object(symbol) && !is_table_of_nvidia(name)) return name;
+      explained.insert(symbol.section);
+    }
+  }
+  for (const ElfFile::Section& section : elf.sections) {
+    if (holds_device_variables(section) && !explained.contains(&section))
+      return section.name.empty() ? "?" : section.name;
+  }
+  return {};
+}
+
+/// The services among the undefined symbols that a kernel's list of attributes names.
+std::uint32_t services_in(Bytes attributes, const ElfFile& elf) {
+  struct Attribute {
+    std::uint8_t format, id;
+    std::uint16_t value;
+  };
+  constexpr std::uint8_t kValueIsSize = 4, kExternalSymbols = 0x0f;
+  std::uint32_t services = 0;
+  while (!attributes.empty()) {
+    const auto attribute = ipc::take<Attribute>(attributes);
+    if (attribute.format != kValueIsSize) continue;
+    Bytes indices = ipc::take_bytes(attributes, attribute.value);
+    if (attribute.id != kExternalSymbols) continue;
+    for (const std::uint32_t index : ipc::take_many<std::uint32_t>(indices)) {
+      const std::string_view name = index < elf.symbols.size() ? elf.symbols[index].name : "";
+      if (is_any(name, {"__assertfail", "vprintf"})) services |= kDeviceOutput;
+      if (is_any(name, {"malloc", "free"})) services |= kDeviceHeap;
+    }
+  }
+  return services;
+}
+
+ImageFacts facts_of_cubin(const ElfFile& elf) {
+  constexpr std::uint8_t kIsKernel = 0x10;  // In st_other.
+  constexpr std::string_view kAttributesOf = ".nv.info.";
+  ImageFacts facts{.variable = std::string(first_device_variable(elf))};
+  for (const Symbol& symbol : elf.symbols) {
+    if (ELF64_ST_TYPE(symbol.entry.st_info) == STT_FUNC && (symbol.entry.st_other & kIsKernel) != 0)
+      facts.kernels.emplace(symbol.name, 0);
+  }
+  for (const ElfFile::Section& section : elf.sections) {
+    if (!section.name.starts_with(kAttributesOf)) continue;
+    if (const auto kernel = facts.kernels.find(section.name.substr(kAttributesOf.size()));
+        kernel != facts.kernels.end())
+      kernel->second = services_in(section.contents, elf);
+  }
+  return facts;
+}
+
+ImageFacts facts_of_host_build(const ElfFile& elf) {
+  constexpr std::string_view kEntryOf = "ctxbroker_run_";
+  ImageFacts facts;
+  for (const Symbol& symbol : elf.symbols) {
+    const int type = ELF64_ST_TYPE(symbol.entry.st_info);
+    if (symbol.section == nullptr) continue;
+    if (type == STT_FUNC && symbol.name.starts_with(kEntryOf) &&
+        ELF64_ST_BIND(symbol.entry.st_info) == STB_GLOBAL)
+      facts.kernels.emplace(symbol.name.substr(kEntryOf.size()), 0);
+    if (type == STT_OBJECT && symbol.entry.st_size > 0 &&
+        starts_with_any(symbol.section->name, {".data", ".bss"}) &&
+        symbol.section->name != ".data.rel.ro" &&
+        !starts_with_any(symbol.name, {"completed.", "DW.ref.", "__dso_handle", "ctxbroker_"}))
+      facts.variable = symbol.name.empty() ? "?" : symbol.name;
+  }
+  return facts;
+}
+
+/// Names and attributes may overlap in the file, so their total has a limit of its own.
+bool is_in_proportion(const ElfFile& elf, std::size_t file_bytes) {
+  std::size_t bytes = 0;
+  for (const Symbol& symbol : elf.symbols) bytes += symbol.name.size();
+  for (const ElfFile::Section& section : elf.sections) bytes += section.contents.size();
+  return bytes <= 4 * file_bytes;
+}
+
+}  // namespace
+
+std::optional<ImageFacts> read_image_facts(Bytes file) try {
+  const ElfFile elf(file);
+  if (!is_in_proportion(elf, file.size())) return std::nullopt;
+  if (elf.header.e_machine != EM_CUDA) return facts_of_host_build(elf);
+  if (elf.header.e_type != ET_EXEC) return std::nullopt;
+  return facts_of_cubin(elf);
+} catch (const Failure&) {
+  return std::nullopt;
+}
+
+}  // namespace ctxbroker::broker

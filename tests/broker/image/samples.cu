@@ -1,0 +1,31 @@
+// One image for each value of SAMPLE. Only sample 0 has no variable.
+#include <cassert>
+#include <cstdio>
+#include <cuda/std/utility>
+
+#if SAMPLE == 1
+namespace cuda {
+static __device__ bool state;  // One byte, and in a namespace much like that of an empty object.
+}
+using cuda::state;
+#elif SAMPLE == 2
+__constant__ int state = 1;
+#endif
+
+__device__ __noinline__ void complain(int value) { printf("%d is odd\n", value); }
+
+extern "C" __global__ void plain(float* value) { *value = sinf(*value); }
+extern "C" __global__ void asserts(int value) { assert(value == 1); }
+extern "C" __global__ void prints(int value) { complain(value); }
+extern "C" __global__ void allocates(void** block) { *block = malloc(8); }
+
+#if SAMPLE == 1
+extern "C" __global__ void uses(bool* value) { *value = state = !state; }
+#elif SAMPLE == 2
+extern "C" __global__ void uses(int* value) { *value = state; }
+#elif SAMPLE == 3
+extern "C" __global__ void uses(int* value) {
+  static int state;
+  *value = ++state;
+}
+#endif

@@ -1,0 +1,23 @@
+// samples.cu as nvcc builds it. CMakeLists.txt has the options.
+#pragma once
+
+#include "ipc/base/bytes.hpp"
+
+#define CTXBROKER_SAMPLE(name)                                               \
+  extern "C" const std::byte sample_##name##_begin[], sample_##name##_end[]; \
+  inline const ipc::Bytes name(sample_##name##_begin, sample_##name##_end)
+
+namespace ctxbroker::test::samples {
+
+// Fatbins.
+CTXBROKER_SAMPLE(zstd);
+CTXBROKER_SAMPLE(lz4);
+CTXBROKER_SAMPLE(unpacked);
+// Cubins for sm_90.
+CTXBROKER_SAMPLE(plain);
+CTXBROKER_SAMPLE(one_byte);
+CTXBROKER_SAMPLE(constant);
+CTXBROKER_SAMPLE(static_local);
+CTXBROKER_SAMPLE(relocatable);
+
+}  // namespace ctxbroker::test::samples

@@ -1,0 +1,103 @@
+// How much of a stream's work the sequencer keeps on a GPU whose kernels take simulated time.
+#include <gtest/gtest.h>
+
+#include "broker/session/control_writer.hpp"
+#include "tests/broker/manual_time.hpp"
+#include "tests/broker/paused_driver.hpp"
+
+namespace ctxbroker::broker {
+namespace {
+
+using namespace std::chrono_literals;
+
+class BoundedWork : public testing::Test {
+ protected:
+  BoundedWork() { sequencer.open(0, 0); }
+
+  void launch(unsigned count) {
+    for (unsigned i = 0; i < count; ++i, ++submitted) {
+      sequencer.submit(0, WorkKind(WorkKind::Family::kLaunch, 1, 1, 1), {},
+                       [this](DriverStream& stream, Bytes) { stream.launch(*kernel, {}, {}); });
+    }
+  }
+  [[nodiscard]] unsigned in_flight() const { return driver.issued - driver.finished; }
+  /// Runs all the kernels, each for `each`. Returns the most that were in flight in the second
+  /// half.
+  unsigned run(Duration each) {
+    unsigned most = 0;
+    sequencer.watch(0, submitted);
+    for (const unsigned half = (driver.finished + submitted) / 2; driver.finished < submitted;) {
+      EXPECT_GT(in_flight(), 0U) << "the GPU ran out of work";
+      if (driver.finished >= half) most = std::max(most, in_flight());
+      time.advance(each);
+      sequencer.poll();
+      ++driver.finished;
+      sequencer.poll();
+    }
+    EXPECT_EQ(writer->control().streams[0].completed, submitted);
+    return most;
+  }
+
+  test::ManualTime time;
+  test::PausedDriver driver;
+  ModuleSource image;
+  JitLog log;
+  std::unique_ptr<DriverFunction> kernel = driver.load(image, log)->function("");
+  std::shared_ptr<ControlWriter> writer =
+      std::make_shared<ControlWriter>(ipc::create_shared_memory("test", sizeof(ipc::Control)));
+  DrainCoordinator coordinator;
+  WorkSource source{coordinator, writer, nullptr};
+  StreamSequencer sequencer{[this](int) { return driver.create_stream(0); }, *writer, writer,
+                            source, time};
+  unsigned submitted = 0;
+};
+
+TEST_F(BoundedWork, TwoLongKernelsAreInFlightOrOneVeryLongOne) {
+  launch(10);
+  EXPECT_EQ(in_flight(), 2U);
+  EXPECT_EQ(run(50ms), 2U);
+  launch(10);
+  EXPECT_EQ(run(1s), 1U);
+}
+
+TEST_F(BoundedWork, AFewMillisecondsOfShortKernelsAreInFlight) {
+  launch(700);
+  const unsigned most = run(100us);
+  EXPECT_GE(most, 30U);
+  EXPECT_LE(most, 70U);
+}
+
+TEST_F(BoundedWork, AKernelThatWasShortOnceIsNotTrusted) {
+  launch(1);
+  run(5us);
+  launch(80);
+  EXPECT_LE(in_flight(), 3U);
+}
+
+TEST_F(BoundedWork, AKernelThatBecomesLongIsFoundOut) {
+  launch(700);
+  run(5us);
+  launch(700);
+  EXPECT_LE(sequencer.kernels_before_progress(), WorkInFlight::kBatchCommands);
+  run(50ms);
+  launch(10);
+  EXPECT_EQ(in_flight(), 2U);
+}
+
+TEST_F(BoundedWork, ADrainedSessionIssuesNothingUntilTheDrainEnds) {
+  launch(10);
+  Lease drain = source.drain();
+  sequencer.resume();
+  EXPECT_FALSE(source.drained());
+  driver.finished = 2;
+  launch(1);
+  sequencer.poll();
+  EXPECT_TRUE(source.drained());
+  EXPECT_EQ(driver.issued, 2U);
+  drain.reset();
+  sequencer.resume();
+  run(50ms);
+}
+
+}  // namespace
+}  // namespace ctxbroker::broker
