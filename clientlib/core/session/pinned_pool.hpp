@@ -9,9 +9,8 @@
 
 namespace ctxbroker::core {
 
-/// Host memory that the broker has mapped at the same address, and pinned. Pinning is slow and
-/// stalls other clients, so blocks are carved from segments, and small segments are kept.
-/// Thread-safe.
+/// Host memory that the broker has mapped at the same address, and pinned. Pinning is slow, so
+/// blocks are carved from segments, and small segments are kept. Thread-safe.
 class PinnedPool {
  public:
   explicit PinnedPool(Channel& channel) : channel_(channel) {}
