@@ -106,7 +106,7 @@ TEST_P(Stalls, ALatePeerFindsItsKernelsLoaded) {
     const Buffer words = Buffer::open(session, handle);
     const Module module(session, plain_kernels());
     // The early process has asked for neither.
-    session.stream().launch(module.kernel("count_slowly"), {}, words.span().subspan(12), 0U);
+    session.stream().launch(module.kernel("count_slowly"), {}, words.span().subspan(12, 4), 0U);
     session.stream().launch(module.kernel("set_word"), {}, words, 7U);
     session.stream().synchronize();
   });
