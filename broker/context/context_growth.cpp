@@ -20,13 +20,22 @@ bool ContextGrowth::ready_for(const DriverFunction& function) const {
              driver_.raise_context_limit(kStackLimit, 0);
 }
 
-void ContextGrowth::prepare_for(const DriverFunction& function,
-                                const std::function<void()>& instantiate, const DrainTerms& terms) {
+void ContextGrowth::prepare_for(DriverFunction& function, const ipc::LaunchShape& shape,
+                                const DrainTerms& terms) {
   const auto prepare = [&] {
-    instantiate();
+    function.check_launch(shape, true);
     services_ |= function.services;
   };
   coordinator_.run_when_drained(terms, prepare, [&] { return !ready_for(function); });
+}
+
+void ContextGrowth::try_prepare_for(const DriverFunction& function, DrainTerms terms) {
+  terms.deadline = ipc::Clock::now() + std::chrono::milliseconds(200);
+  try {
+    prepare_for(*function.copy(), {.grid = {1, 1, 1}, .block = {1, 1, 1}}, terms);
+  } catch (const Failure& failure) {
+    if (ipc::is_device_fault(failure.code())) throw;
+  }
 }
 
 bool ContextGrowth::has_room(PoolUse use) const {

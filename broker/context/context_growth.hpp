@@ -24,8 +24,11 @@ class ContextGrowth {
   /// Whether the context has the stack and the services that launches of `function` need.
   [[nodiscard]] bool ready_for(const DriverFunction& function) const;
   /// Blocks until it has. Throws what a launch would.
-  void prepare_for(const DriverFunction& function, const std::function<void()>& instantiate,
+  void prepare_for(DriverFunction& function, const ipc::LaunchShape& shape,
                    const DrainTerms& terms);
+  /// Likewise for a launch of one thread, ahead of need. It gives up if the function refuses that
+  /// launch, and after a moment, since the running work may wait for the caller.
+  void try_prepare_for(const DriverFunction& function, DrainTerms terms);
 
   /// Room in the pools for a stream or a graph, or null if there is none yet. The pools grow in the
   /// background before they run out. `optional` uses leave some room for those that must wait.

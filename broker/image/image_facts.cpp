@@ -51,12 +51,13 @@ bool is_table_of_nvidia(std::string_view name) {
 }
 
 /// Whether the section holds memory that outlives a launch, and that a kernel or the host can
-/// write. Bank 0 of the constants has parameters, and banks 2 and 4 are the compiler's.
+/// write. Bank 0 of the constants has parameters, and banks 2 and 4 are the compiler's. From
+/// sm_100, a section named .nv.merc.* is a second view of another.
 bool holds_device_variables(const ElfFile::Section& section) {
   return (section.header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC &&
          section.header.sh_size > 0 &&
-         !starts_with_any(section.name,
-                          {".nv.shared", ".nv.constant0", ".nv.constant2", ".nv.constant4"});
+         !starts_with_any(section.name, {".nv.shared", ".nv.constant0", ".nv.constant2",
+                                         ".nv.constant4", ".nv.merc."});
 }
 
 std::string_view first_device_variable(const ElfFile& elf) {

@@ -2,6 +2,8 @@
 
 namespace ctxbroker::broker {
 
+constexpr std::int32_t kDefaultStackBytes = 1024;
+
 LoadedImage::LoadedImage(Driver& driver, DrainCoordinator& coordinator,
                          std::shared_ptr<const PreparedImage> image, JitLog& log)
     : coordinator_(coordinator),
@@ -66,6 +68,9 @@ void LoadedImage::load_next(std::vector<std::string>& names) {
   std::unique_ptr<DriverFunction> function = module_->function(name);
   if (image_->facts && image_->facts->kernels.contains(name))
     function->services = image_->facts->kernels.at(name);
+  if (function->services == kDeviceOutput &&
+      function->attributes[ipc::kLocalBytes] <= kDefaultStackBytes)
+    with_output_ = function.get();
   const std::lock_guard lock(mutex_);
   kernels_[name] = std::move(function);
 }

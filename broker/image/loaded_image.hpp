@@ -29,6 +29,8 @@ class LoadedImage {
   [[nodiscard]] bool has_variables_loaded() const { return placed_; }
   /// Null until the kernel has been loaded. Users launch copies of it.
   [[nodiscard]] const DriverFunction* kernel(const std::string& name) const;
+  /// A loaded kernel that prints or asserts and needs no other growth of the context, or null.
+  [[nodiscard]] const DriverFunction* kernel_with_output() const { return with_output_; }
   /// For what stalls nobody.
   [[nodiscard]] DriverModule& module() const { return *module_; }
 
@@ -42,6 +44,7 @@ class LoadedImage {
   std::shared_ptr<const PreparedImage> image_;
   std::unique_ptr<DriverModule> module_;
   std::atomic<bool> placed_ = false;
+  std::atomic<const DriverFunction*> with_output_ = nullptr;
   mutable std::mutex mutex_;
   std::map<std::string, std::unique_ptr<DriverFunction>> kernels_;
 };

@@ -39,6 +39,9 @@ class ClientInfo : public StreamSequencer::Observer {
   const ClientTerms terms;
   ClientActivity activity;
   RunningKernels kernels;
+  /// Whether the session has ever shared memory, an event, a queue or a communicator. If not,
+  /// nobody else can see what its work does, or wait for that work.
+  bool has_shared = false;
 
  private:
   const TimeSource& time_;

@@ -75,7 +75,7 @@ void Dispatcher::execute(Bytes bytes) {
   };
   if constexpr (ipc::Call<Command>) {
     if (in_call()) throw Failure(Code::kProtocol, "a call came before the last one's reply");
-    has_shared_ = has_shared_ || kShares<Command>;
+    if (kShares<Command>) context_.client.has_shared = true;
     // The call may wait for running kernels, and they for these.
     context_.sequencer.flush_launches_older_than();
     context_.client.activity.note_call(true);

@@ -28,10 +28,6 @@ class Dispatcher {
   void finish_call();
   [[nodiscard]] bool in_call() const { return background_.has_value(); }
 
-  /// Whether the session has ever shared memory, an event, a queue or a communicator. If not,
-  /// nobody else can see what its work does.
-  [[nodiscard]] bool has_shared() const { return has_shared_; }
-
   /// The client is gone: lets go of what other sessions may be waiting for.
   void depart();
   void fail_operations_of_dead_ranks() { collectives_.fail_operations_of_dead_ranks(); }
@@ -50,7 +46,6 @@ class Dispatcher {
   void send(const WithTail<Reply>& reply);
 
   SessionContext context_;
-  bool has_shared_ = false;
   // Before the services, so that their memory does not wait for a compilation to end.
   std::optional<BackgroundCall> background_;
   std::function<void()> finish_;

@@ -139,6 +139,7 @@ void Session::idle(StreamSequencer& sequencer) {
     const bool moved = sequencer.poll();
     const Clock::time_point now = worker_.time.now();
     if (moved) start = now;
+    unsurveyed = unsurveyed || sequencer.running();
     sequencer.flush_launches_older_than(now - kLongestHold);
     if (now - surveyed_ >= kSurveyInterval) {
       surveyed_ = now;
@@ -159,7 +160,7 @@ void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, Fail
   client_.activity.note_call(false);
   dispatcher.depart();
   // Nobody could see the results of a dead client's unissued work, so it is dropped.
-  if (!failure && !dispatcher.has_shared() && control_writer_->control().closed == 0)
+  if (!failure && !client_.has_shared && control_writer_->control().closed == 0)
     failure = std::make_shared<const Failure>(Code::kPeerFailed, client_.name(), " has ended");
   const Clock::time_point start = worker_.time.now();
   std::weak_ptr<const void> unfinished;
@@ -178,7 +179,11 @@ void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, Fail
       sequencer.survey();
       client_.activity.kernels_before_progress = sequencer.kernels_before_progress();
       if (unfinished.expired()) return;
-      dispatcher.fail_operations_of_dead_ranks();
+      // Behind throttled work, a dead rank may yet arrive.
+      const Clock::time_point now = worker_.time.now();
+      if (sequencer.throttled()) worker_.orphan_last_throttled = now;
+      if (now >= worker_.orphan_last_throttled.load() + CollectiveService::kDeadRankGrace)
+        dispatcher.fail_operations_of_dead_ranks();
     } catch (...) {
       failure = note_failure();
       abandoned = false;

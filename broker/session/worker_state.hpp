@@ -53,6 +53,8 @@ struct WorkerState {
 
   std::atomic<std::size_t> sessions = 0;
   std::atomic<int> busy_sessions = 0;  ///< See WaitPolicy.
+  /// When a dead client last had work that waited only for its turn on the GPU.
+  std::atomic<Time> orphan_last_throttled{};
   ReplayMode replay = ReplayMode::kAuto;
   std::atomic<std::uint64_t> replayed_launches = 0;
 };

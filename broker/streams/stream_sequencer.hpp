@@ -84,6 +84,7 @@ class StreamSequencer {
   /// Polls every stream that may be running. This finds the faults of work that nobody waits for.
   void survey();
   [[nodiscard]] bool running() const { return running_ > 0; }
+  [[nodiscard]] bool throttled() const { return !throttled_.empty(); }
   /// The most kernels that one stream may have to finish before it is next seen to move.
   [[nodiscard]] std::uint64_t kernels_before_progress() const;
 

@@ -16,11 +16,13 @@ void StuckWorkWatch::look_later() {
 
 void StuckWorkWatch::look() {
   const ClientActivity& activity = client_.activity;
-  // In a call, the work may have ended unseen. And kernels that end between two reports of progress
-  // do so unseen, so each of them gets the whole time.
-  const auto kernels = std::max<std::uint64_t>(activity.kernels_before_progress, 1);
-  const std::chrono::duration<double> limit =
-      timeout_ * static_cast<double>(kernels) * (activity.calling() ? 10 : 1);
+  // Kernels that end between two reports of progress do so unseen, so each of them gets the whole
+  // time. In a call, all the work may have ended unseen.
+  const std::uint64_t timeouts =
+      activity.calling()
+          ? kMostTimeouts
+          : std::clamp<std::uint64_t>(activity.kernels_before_progress, 1, kMostTimeouts);
+  const std::chrono::duration<double> limit = timeout_ * timeouts;
   // Work that is parked for live peers takes nothing from them, however long it waits.
   if (!activity.running() || activity.progress() != progress_) {
     progress_ = activity.progress();

@@ -14,9 +14,11 @@ class StuckWorkWatch {
  public:
   using OnStuck = std::function<void(const std::string& cause)>;
 
+  static constexpr std::uint64_t kMostTimeouts = 10;
+
   /// Calls `on_stuck` once, when the client has had running work and no progress for so long that
-  /// one kernel must have run for `timeout`. A `timeout` of 0 means never. `client` must outlive
-  /// the watch.
+  /// one kernel must have run for `timeout`, or for kMostTimeouts times as long. A `timeout` of 0
+  /// means never. `client` must outlive the watch.
   StuckWorkWatch(Timers& timers, const ClientInfo& client, std::chrono::milliseconds timeout,
                  OnStuck on_stuck);
   StuckWorkWatch(const StuckWorkWatch&) = delete;

@@ -26,7 +26,7 @@ void measure(Bytes bytes) {
 void load(Bytes bytes) {
   static TameDriver driver;
   static broker::WorkerState worker(driver, {});
-  static Guest guest(worker);
+  thread_local Guest guest(worker);
   bytes = bytes.first(std::min(bytes.size(), ipc::kMaxInlineBytes));
   guest.execute(ipc::Opcode::kBlobWrite, join(ipc::BlobWrite{}, ipc::as_text(bytes)));
   Reader reply(guest.execute(ipc::Opcode::kModuleLoad, join(ipc::ModuleLoad{1})));

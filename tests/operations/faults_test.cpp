@@ -237,7 +237,7 @@ TEST_P(HostFailures, ADeadClientWhoseLoadWaitsForANeighbourCausesNoRestart) {
   Roadblock roadblock(neighbour, neighbour.stream, Roadblock::Kind::kKernel);
   loader.notify();
   EXPECT_TRUE(eventually([&] {
-    return status_of(neighbour.session).clients.at(1).waiting_for.starts_with("the driver");
+    return status_of(neighbour.session).clients.at(1).waiting_for.ends_with("to load code");
   }));
   loader.kill();
   std::this_thread::sleep_for(1500ms);

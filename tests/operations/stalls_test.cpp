@@ -120,6 +120,27 @@ TEST_P(Stalls, ALatePeerFindsItsKernelsLoaded) {
   late.finish();
 }
 
+TEST_P(Stalls, ALatePeersKernelMayBeTheFirstThatPrints) {
+  if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
+  Peer late([](const Line& line) {
+    const Session session(options());
+    const Buffer words = Buffer::open(session, line.receive<IpcHandle>());
+    line.await();
+    session.stream().launch(Module(session, plain_kernels()).kernel("use_output"), {}, words, 7U);
+    session.stream().synchronize();
+  });
+  const Session session(options());
+  const Buffer words(session, 16);
+  session.stream().fill(words, 0U);
+  session.stream().synchronize();
+  late.send(words.ipc_handle());
+  session.stream().launch(Module(session, plain_kernels()).kernel("await_word"), {}, words, 8000U);
+  std::this_thread::sleep_for(kTimeToIntrude);
+  late.notify();
+  EXPECT_EQ(session.stream().download<std::uint32_t>(words), (Words{7, 1, 7, 0}));
+  late.finish();
+}
+
 TEST_P(Stalls, AHeldKernelThatARunningOneWaitsForIsLetThrough) {
   Peer stranger([](const Line& line) {
     line.await();
@@ -139,13 +160,12 @@ TEST_P(Stalls, AHeldKernelThatARunningOneWaitsForIsLetThrough) {
 }
 
 TEST_P(Stalls, ALoadGetsInBetweenLongKernelsThatAreAllQueuedAlready) {
-  constexpr std::uint32_t kKernels = 600;
   Waiter busy(options());
-  const Kernel count_slowly = busy.module.kernel("count_slowly");
-  for (std::uint32_t i = 0; i < kKernels; ++i)
-    busy.other.launch(count_slowly, {}, &busy.words()[3], 100U);
+  for (int i = 0; i < 600; ++i)
+    busy.session.stream().launch(busy.await_word, {}, busy.memory, 100U);
   expect_service(options());
-  EXPECT_LT(std::atomic_ref(busy.words()[3]).load(), kKernels);
+  EXPECT_FALSE(busy.session.stream().done());
+  std::atomic_ref(busy.words()[0]) = 1;
 }
 
 TEST_P(Stalls, MoreStreamsThanEverWaitOutsideTheDriver) {
@@ -238,6 +258,32 @@ TEST_P(Stalls, TheWorkOfAKilledSessionThatSharedRunsAndIsNotTakenForStuck) {
   EXPECT_TRUE(sessions_become(owner, 1));
   EXPECT_TRUE(holds(owner.stream(), word, kShort + kLong));
   EXPECT_EQ(status_of(owner).restarts, 0U);
+}
+
+TEST_P(Stalls, DeadRanksStillMeetInACollectiveBehindSecondsOfWork) {
+  const CommunicatorId id = CommunicatorId::generate();
+  const auto run_rank = [&](int number, const Line& line) {
+    const Session session(options());
+    const Buffer result = Buffer::open(session, line.receive<IpcHandle>());
+    const Kernel count_slowly = Module(session, plain_kernels()).kernel("count_slowly");
+    Communicator rank(session, id, number, 2);
+    const Tensor count = filled(session, session.stream(), 1, 1);
+    for (int i = 0; i < 12 * number; ++i) session.stream().launch(count_slowly, {}, count, 300U);
+    rank.all_reduce(count, ReduceOp::kSum, session.stream());
+    session.stream().copy(result, count);
+    line.notify();
+    line.await();
+  };
+  Peer early([&](const Line& line) { run_rank(0, line); });
+  Peer late([&](const Line& line) { run_rank(1, line); });
+  const Session owner(options());
+  const Tensor result = filled(owner, owner.stream(), 1, 0);
+  owner.stream().synchronize();
+  for (Peer* peer : {&early, &late}) peer->send(result.buffer().ipc_handle());
+  for (Peer* peer : {&early, &late}) peer->await();
+  for (Peer* peer : {&early, &late}) peer->kill();
+  EXPECT_TRUE(sessions_become(owner, 1));
+  EXPECT_TRUE(holds(owner.stream(), result, 14));
 }
 
 }  // namespace

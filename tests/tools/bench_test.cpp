@@ -117,7 +117,7 @@ TEST_P(LatencyBench, TimesTheBrokerAndOnAGpuAnOwnContext) {
 class BenchInput : public Sandbox {};
 
 TEST_F(BenchInput, NamesWhatIsWrong) {
-  EXPECT_TRUE(failed_with(bench({}), "memory, latency, collectives or sharing"));
+  EXPECT_TRUE(failed_with(bench({}), "memory, latency, collectives, sharing or neighbours"));
   EXPECT_TRUE(failed_with(bench({"speed"}), "speed"));
   EXPECT_TRUE(failed_with(bench({"memory", "--workers", "0"}), "--workers takes"));
   EXPECT_TRUE(failed_with(bench({"collectives", "--ranks", "1"}), "from 2 to 256"));

@@ -37,7 +37,8 @@ SAMPLES = {
 WRITERS = {
     "ctxbroker-bench memory": ["tools/bench/report.cpp"],
     "ctxbroker-bench sharing": [
-        f"tools/bench/sharing/{name}.py" for name in ("figures", "harness", "sharing", "targets", "trial")
+        f"tools/bench/sharing/{name}.py"
+        for name in ("figures", "harness", "sharing", "targets", "trial")
     ],
     "ctxbroker-bench neighbours": [
         f"tools/bench/sharing/{name}.py" for name in ("harness", "neighbours", "neighbour_trial")

@@ -12,6 +12,13 @@ static_assert(ipc::kMaxDynamicSharedBytes == +CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHAR
 
 constexpr std::size_t kCacheConfigIndex = ipc::kFunctionAttributes;
 
+namespace {
+
+/// Locked alone while some CUfunction's settings may be lower than a graph's node needs.
+std::shared_mutex lowering_mutex;
+
+}  // namespace
+
 LaunchConfig::LaunchConfig(const ipc::LaunchShape& shape, CUstream stream)
     : config{shape.grid[0],  shape.grid[1],      shape.grid[2], shape.block[0],    shape.block[1],
              shape.block[2], shape.shared_bytes, stream,        attributes.data(), 0} {
@@ -118,8 +125,13 @@ Function::Hold Function::prepare(const ipc::LaunchShape& shape) {
   return {.alone = std::move(lock)};
 }
 
+std::shared_lock<std::shared_mutex> Function::keep_all_prepared() {
+  return std::shared_lock(lowering_mutex);
+}
+
 template <class Ask>
 void Function::under(const Settings& settings, const Ask& ask) {
+  const std::lock_guard lowering(lowering_mutex);
   const std::lock_guard lock(kernel_->mutex);
   const Settings before = kernel_->applied;
   try {

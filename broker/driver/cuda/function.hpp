@@ -35,6 +35,8 @@ class Function : public DriverFunction {
   };
   /// Makes the CUfunction fit for a launch of this shape, or for a graph's node.
   [[nodiscard]] Hold prepare(const ipc::LaunchShape& shape);
+  /// Keeps every CUfunction fit for the nodes that have been prepared, for an instantiation.
+  [[nodiscard]] static std::shared_lock<std::shared_mutex> keep_all_prepared();
   /// `shape`, with the size of clusters that set() has required, unless it gives one.
   [[nodiscard]] ipc::LaunchShape with_required_clusters(ipc::LaunchShape shape) const;
 

@@ -164,6 +164,7 @@ CUgraphNode NativeGraph::add(const NodeWork& work, CUgraph body,
 }
 
 void NativeGraph::instantiate() {
+  const auto prepared = Function::keep_all_prepared();
   CUgraphExec made = nullptr;
   check(api().cuGraphInstantiateWithFlags(&made, graph_.get(), 0), "instantiate a graph");
   executable_.reset(made);

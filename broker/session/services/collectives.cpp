@@ -120,7 +120,7 @@ void CollectiveService::depart_from_all() {
 
 void CollectiveService::fail_operations_of_dead_ranks() {
   for (const JoinedRank& joined : departed_)
-    joined.communicator->fail_operations_of_dead_ranks(std::chrono::seconds(2));
+    joined.communicator->fail_operations_of_dead_ranks(kDeadRankGrace);
 }
 
 }  // namespace ctxbroker::broker

@@ -8,6 +8,9 @@ namespace ctxbroker::broker {
 /// The ranks that a session has in communicators.
 class CollectiveService {
  public:
+  /// How long dead ranks may wait for each other.
+  static constexpr std::chrono::seconds kDeadRankGrace{2};
+
   CollectiveService(const SessionContext& context, MemoryService& memory)
       : context_(context), memory_(memory) {}
 

@@ -70,6 +70,7 @@ Later<JitReply> ModuleService::load(ipc::Id module, ipc::Loading loading,
         return image;
       },
       [this, module](std::shared_ptr<LoadedImage> image) {
+        note_output_kernel(image);
         modules_.add(module, {std::make_shared<Loaded>(Loaded{std::move(image)})});
       });
 }
@@ -122,6 +123,7 @@ Later<WithTail<ipc::FunctionAttributes>> ModuleService::serve(const ipc::Functio
     functions_.add(command.function, {&code, ipc::packed_size(code.parameters),
                                       context_.client.kernels.keep_name(symbol), module.code});
     module.functions.push_back(command.function);
+    note_output_kernel(image);
 
     WithTail<ipc::FunctionAttributes> reply{code.attributes};
     ipc::append(reply.tail, std::as_bytes(std::span(code.parameters)));
@@ -157,11 +159,16 @@ Later<ipc::Done> ModuleService::serve(const ipc::LaunchCheck& command) {
   };
   const Function& function = functions_.at(command.function);
   ContextGrowth& growth = context_.worker.growth;
-  if (growth.ready_for(*function.code)) return {nullptr, check};
-  return {[&growth, shape = command.shape, image = function.module->image,
+  // This kernel may spin for a peer's that prints or asserts, and the context cannot grow then.
+  std::shared_ptr<LoadedImage> with_output;
+  if (context_.client.has_shared && !tried_output_) with_output = image_with_output_.lock();
+  tried_output_ = tried_output_ || with_output;
+  if (with_output && growth.ready_for(*with_output->kernel_with_output())) with_output.reset();
+  if (!with_output && growth.ready_for(*function.code)) return {nullptr, check};
+  return {[&growth, with_output, shape = command.shape, image = function.module->image,
            code = std::shared_ptr(function.code->copy())](const DrainTerms& terms) {
-            growth.prepare_for(
-                *code, [&] { code->check_launch(shape, true); }, terms);
+            growth.prepare_for(*code, shape, terms);
+            if (with_output) growth.try_prepare_for(*with_output->kernel_with_output(), terms);
           },
           check};
 }

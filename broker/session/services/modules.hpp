@@ -69,12 +69,18 @@ class ModuleService {
     return modules_.at(module).code->image;
   }
 
+  void note_output_kernel(const std::shared_ptr<LoadedImage>& image) {
+    if (image->kernel_with_output() != nullptr) image_with_output_ = image;
+  }
+
   SessionContext context_;
   MemoryService& memory_;
   LargePayloadService& blobs_;
   ObjectTable<Module> modules_{"modules"};
   ObjectTable<Function> functions_{"kernels"};
   ObjectTable<std::shared_ptr<DriverLinker>> linkers_{"linkers"};
+  std::weak_ptr<LoadedImage> image_with_output_;
+  bool tried_output_ = false;
 };
 
 }  // namespace ctxbroker::broker

@@ -48,6 +48,10 @@ def prepare(name):
     return Job(name)
 
 
-def warm_up(job, order):
+def note_mps_client():
     if "CUDA_MPS_LOG_DIRECTORY" in os.environ and "STAND_IN_AVOIDS_MPS" not in os.environ:
         Path(os.environ["CUDA_MPS_LOG_DIRECTORY"], "control.log").write_text("NEW CLIENT\n")
+
+
+def warm_up(job, order):
+    note_mps_client()

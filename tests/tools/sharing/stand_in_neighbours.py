@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+import stand_in_jobs
+
 from messages import Outcome
 
 
@@ -29,6 +31,7 @@ def prepare(name):
 
 
 def warm_up(job, order):
+    stand_in_jobs.note_mps_client()
     job.stop = Path(order.meeting_file)
     if os.environ.get("STAND_IN_FAILS") == job.name:
         raise RuntimeError("no luck")
