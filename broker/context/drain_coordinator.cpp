@@ -69,8 +69,14 @@ DrainCoordinator::Survey DrainCoordinator::survey(Time now) const {
     // A source that does not report looks slower and slower.
     const Time reported_at = source->reported_at_;
     const Duration expected = now - reported_at < 100ms ? source->reported_.load() : Duration();
-    const Duration longest = std::max(expected, now - std::max(reported_at, waiting_since_.load()));
-    if (found.slowest == nullptr || longest > found.longest) found = {source, longest};
+    const Duration delay = source->report_delay_;
+    const Duration silent = now - std::max(reported_at, waiting_since_.load());
+    const Duration longest = std::max(expected, silent) - 2 * delay;
+    if (found.slowest == nullptr || longest > found.longest) {
+      found.slowest = source;
+      found.longest = longest;
+    }
+    found.report_delay = std::max(found.report_delay, delay);
   }
   return found;
 }
@@ -91,7 +97,8 @@ bool DrainCoordinator::advance(const DrainTerms& terms, Time asked, Time now) {
     running = survey(now);  // Only what is seen after the hold counts.
   }
   if (running.slowest == nullptr) return true;
-  if (std::max(running.longest, now - all_held_at_) > longest_hold_of_all(now - asked))
+  if (std::max(running.longest, now - all_held_at_ - 4 * running.report_delay) >
+      longest_hold_of_all(now - asked))
     reopen(terms, 4);
   return false;
 }

@@ -57,6 +57,7 @@ class DrainCoordinator {
   struct Survey {
     const WorkSource* slowest = nullptr;  // Null if nothing runs.
     Duration longest{};
+    Duration report_delay{};  // The longest of any running source.
   };
 
   [[nodiscard]] Survey survey(Time now) const;
@@ -105,6 +106,8 @@ class WorkSource {
   /// Outside kOpen, the source must watch its running work, and keep reporting the longest that any
   /// of it is expected to run for, or has run for.
   void report(Duration longest);
+  /// How much later than usual the source may report, on a machine that is short of cores.
+  void set_report_delay(Duration delay) { report_delay_.store(delay, std::memory_order_relaxed); }
 
   /// Holds all the source's further work for as long as the result lives. Any thread may call this.
   [[nodiscard]] Lease drain();
@@ -121,7 +124,7 @@ class WorkSource {
   std::atomic<bool> running_ = false;
   std::atomic<bool> held_ = false;
   std::atomic<int> drains_ = 0;
-  std::atomic<Duration> reported_{};
+  std::atomic<Duration> reported_{}, report_delay_{};
   std::atomic<Time> reported_at_{};
 };
 

@@ -151,6 +151,7 @@ void Session::idle(StreamSequencer& sequencer) {
     const Clock::duration longest = sequencer.holds_launches() ? kLongestHold / 2
                                     : unsurveyed               ? kSurveyInterval
                                                                : ipc::kForever;
+    client_.work.set_report_delay(wait_policy_.shortest_nap());
     wait_policy_.wait(ready, now - start, sequencer.urgency(), longest);
   }
 }

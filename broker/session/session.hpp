@@ -49,7 +49,7 @@ class Session {
   std::shared_ptr<ControlWriter> control_writer_;
   ipc::RingReader ring_;
   std::atomic<State> state_ = State::kOpen;
-  WaitPolicy wait_policy_{worker_.busy_sessions, control_writer_->control(), worker_.time};
+  WaitPolicy wait_policy_{worker_.session_counts, control_writer_->control(), worker_.time};
   ipc::Clock::time_point surveyed_ = worker_.time.now();
   bool lacks_stream_ = false;  // Whether create_stream() last found no room.
   std::thread thread_;

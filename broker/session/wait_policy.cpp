@@ -49,21 +49,26 @@ Clock::duration WaitPolicy::nap_after(Clock::duration waited, Urgency urgency) {
   return std::clamp<Clock::duration>(waited / 4, 200us, 20ms);
 }
 
+Clock::duration WaitPolicy::shortest_nap() const {
+  const int crowd = std::max(counts_.napping.load(std::memory_order_relaxed) - cores_, 0);
+  return Clock::duration(100us) * crowd / cores_;
+}
+
 WaitPolicy::Plan WaitPolicy::choose(Clock::duration waited, Urgency urgency) {
   set_busy(waited < kBusy);
-  const int busy = busy_sessions_.load(std::memory_order_relaxed);
+  const int busy = counts_.busy.load(std::memory_order_relaxed);
   if (const bool spare = 2 * busy <= cores_; spare != spare_cores_) {
     spare_cores_ = spare;
     control_.may_spin.store(spare ? 1 : 0, std::memory_order_relaxed);
   }
-  const Clock::duration nap = nap_after(waited, urgency);
+  const Clock::duration nap = std::max(nap_after(waited, urgency), shortest_nap());
   if (!busy_) return {Way::kSleep, nap};
   if (urgency == Urgency::kNow) {
     // Without spare cores the client sleeps while it waits, so this thread can have its core.
     if (busy > cores_) return {Way::kSleep, nap};
     return {spare_cores_ && waited <= 20us ? Way::kPoll : Way::kYield};
   }
-  if (!spare_cores_) return {Way::kDoze, std::min(nap, kDoze)};
+  if (!spare_cores_) return {Way::kDoze, std::min(nap, std::max(kDoze, shortest_nap()))};
   return {Way::kSpin, std::min<Clock::duration>(nap, 200us)};
 }
 

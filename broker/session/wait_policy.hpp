@@ -9,14 +9,20 @@
 
 namespace ctxbroker::broker {
 
+/// Of one broker's sessions.
+struct SessionCounts {
+  std::atomic<int> busy = 0;
+  std::atomic<int> napping = 0;  ///< Asleep for only a moment, as they must poll the GPU.
+};
+
 /// Decides how a session's thread waits: whether it spins, sleeps, or dozes, which is a short sleep
 /// that not every command ends. The choice depends on how many sessions are busy, as each has a
 /// client that needs a core too.
 class WaitPolicy {
  public:
-  /// `busy_sessions` counts the broker's busy sessions. This object counts its own session there.
-  WaitPolicy(std::atomic<int>& busy_sessions, ipc::Control& control, const TimeSource& time)
-      : busy_sessions_(busy_sessions), control_(control), time_(time) {}
+  /// This object counts its own session in `counts`.
+  WaitPolicy(SessionCounts& counts, ipc::Control& control, const TimeSource& time)
+      : counts_(counts), control_(control), time_(time) {}
   WaitPolicy(const WaitPolicy&) = delete;
   ~WaitPolicy() { set_busy(false); }
 
@@ -39,7 +45,7 @@ class WaitPolicy {
   void note_backlog() { behind_until_ = time_.now() + std::chrono::milliseconds(500); }
   /// Whether the thread's time is scarce: the thread has had a backlog lately, or cores are short.
   [[nodiscard]] bool pressed() const {
-    return 2 * busy_sessions_.load(std::memory_order_relaxed) > std::max(cores_, 2) ||
+    return 2 * counts_.busy.load(std::memory_order_relaxed) > std::max(cores_, 2) ||
            time_.now() < behind_until_;
   }
   /// Reads how many cores the process may use. Call it now and then, as that can change.
@@ -60,7 +66,10 @@ class WaitPolicy {
       case Way::kSpin:
         return void(ipc::spin_until(ready, time));
       default:
+        const int napping = urgency >= StreamSequencer::Urgency::kSoon ? 1 : 0;
+        counts_.napping += napping;
         control_.broker_bell.sleep_unless(ready, time, plan.way == Way::kDoze);
+        counts_.napping -= napping;
         control_.broker_bell.disarm();
     }
   }
@@ -69,8 +78,10 @@ class WaitPolicy {
   /// fixed share.
   [[nodiscard]] static ipc::Clock::duration nap_after(ipc::Clock::duration waited,
                                                       StreamSequencer::Urgency urgency);
+  /// Grows with the sessions that nap for each core, so that polling leaves most of a core's time.
+  [[nodiscard]] ipc::Clock::duration shortest_nap() const;
   void set_busy(bool busy) {
-    if (busy != busy_) busy_sessions_ += busy ? 1 : -1;
+    if (busy != busy_) counts_.busy += busy ? 1 : -1;
     busy_ = busy;
   }
 
@@ -83,7 +94,7 @@ class WaitPolicy {
 
   [[nodiscard]] Plan choose(ipc::Clock::duration waited, StreamSequencer::Urgency urgency);
 
-  std::atomic<int>& busy_sessions_;
+  SessionCounts& counts_;
   ipc::Control& control_;
   const TimeSource& time_;
   ipc::Clock::time_point behind_until_;

@@ -18,6 +18,7 @@
 #include "broker/memory/reserved_ranges.hpp"
 #include "broker/memory/tensor_queue.hpp"
 #include "broker/session/unsupported_call_counts.hpp"
+#include "broker/session/wait_policy.hpp"
 #include "broker/streams/client_event.hpp"
 #include "broker/streams/replay.hpp"
 
@@ -52,7 +53,7 @@ struct WorkerState {
   std::deque<ipc::Token> spent_order;
 
   std::atomic<std::size_t> sessions = 0;
-  std::atomic<int> busy_sessions = 0;  ///< See WaitPolicy.
+  SessionCounts session_counts;
   /// When a dead client last had work that waited only for its turn on the GPU.
   std::atomic<Time> orphan_last_throttled{};
   ReplayMode replay = ReplayMode::kAuto;

@@ -29,7 +29,7 @@ enum class Mode { kHandle, kLabel, kId, kIdText, kCount };
 class Broker {
  public:
   Broker() {
-    worker_.busy_sessions = 1 << 20;  // So that neither side spins.
+    worker_.session_counts.busy = 1 << 20;  // So that neither side spins.
     admitted_ = std::async(std::launch::async, [this, &door = doorway()] {
       socket_ = door.accept().first;
       const ipc::Fd memory = ipc::create_shared_memory("fuzz", sizeof(ipc::Control));

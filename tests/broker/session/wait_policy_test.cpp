@@ -12,9 +12,9 @@ using namespace std::chrono_literals;
 class WaitPolicies : public testing::Test {
  protected:
   test::ManualTime time;
-  std::atomic<int> busy_sessions = 0;
+  SessionCounts counts;
   std::unique_ptr<ipc::Control> control = std::make_unique<ipc::Control>();
-  WaitPolicy policy{busy_sessions, *control, time};
+  WaitPolicy policy{counts, *control, time};
 };
 
 TEST_F(WaitPolicies, ArePressedForHalfASecondAfterABacklog) {
@@ -40,15 +40,22 @@ TEST_F(WaitPolicies, AreNotPressedByAClientThatWaitsAfterEveryFewCommands) {
   EXPECT_FALSE(policy.pressed());
 }
 
+TEST_F(WaitPolicies, KeepACoresPollsUnderTenThousandASecondInACrowd) {
+  counts.napping = 1;
+  EXPECT_EQ(policy.shortest_nap(), 0us);
+  counts.napping = 201;
+  EXPECT_EQ(policy.shortest_nap(), 20ms);
+}
+
 TEST_F(WaitPolicies, CountASessionAsBusyForTwoMillisecondsAfterItsLastNews) {
   const auto wait_after = [&](ipc::Clock::duration waited) {
     policy.wait([] { return true; }, waited, StreamSequencer::Urgency::kNever, ipc::kForever);
   };
   policy.note_command();
   wait_after(1999us);
-  EXPECT_EQ(busy_sessions, 1);
+  EXPECT_EQ(counts.busy, 1);
   wait_after(2ms);
-  EXPECT_EQ(busy_sessions, 0);
+  EXPECT_EQ(counts.busy, 0);
 }
 
 }  // namespace
