@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #include <climits>
+#include <tuple>
 
 #include "ipc/nvidia/image.hpp"
 

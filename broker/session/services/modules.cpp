@@ -45,7 +45,7 @@ Later<JitReply> with_logs(Compile compile, Keep keep) {
 }  // namespace
 
 Later<JitReply> ModuleService::serve(const ipc::ModuleLoadKnown& command) {
-  const CodeCache::Use entry = context_.worker.code.find(command.key);
+  CodeCache::Use entry = context_.worker.code.find(command.key);
   if (!entry) return {nullptr, [] { return JitReply{{Code::kNotFound}}; }};
   return load(command.module, command.loading, [entry](JitLog&) { return entry; });
 }

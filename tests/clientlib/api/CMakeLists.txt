@@ -15,9 +15,9 @@ set(cubin ${CMAKE_CURRENT_BINARY_DIR}/test_kernels.cubin)
 add_custom_command(
   OUTPUT ${cubin}
   COMMAND ${CTXBROKER_NVCC} -std=c++20 -cubin -arch=sm_${architecture}
-          -I${PROJECT_SOURCE_DIR}/clientlib/include -o ${cubin}
+          -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/clientlib/include -o ${cubin}
           ${CMAKE_CURRENT_SOURCE_DIR}/test_kernels.cu
-  DEPENDS test_kernels.cu
+  DEPENDS test_kernels.cu ${PROJECT_SOURCE_DIR}/tests/support/kernel_time.cuh
   VERBATIM)
 ctxbroker_embed_file(api_test test_cubin ${cubin})
 set_source_files_properties(module_test.cpp PROPERTIES

@@ -38,7 +38,7 @@ CUresult launch(CUfunction function, CUstream stream, CUdeviceptr word, std::uin
 /// Runs `call` on another thread beside a kernel that a copy on a third stream then ends.
 void expect_no_stall_from(const Client& client, const std::function<void()>& call) {
   const CUdeviceptr words = filled(0);
-  const CUfunction await_word = function_in(SharedCode::image_of(plain_kernels()), "await_word");
+  CUfunction await_word = function_in(SharedCode::image_of(plain_kernels()), "await_word");
   OK(cuMemsetD32Async(words + 12, 0, 1, client.other_stream));
   OK(cuCtxSynchronize());
   OK(launch(await_word, client.stream, words, 8000));
@@ -56,8 +56,8 @@ CLIENT_TEST(SharedCode, TwoUsersOfAKernelKeepTheirOwnAttributes) {
   constexpr auto kCarveout = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
   constexpr unsigned kMuch = 60 << 10;
   const void* const image = SharedCode::image_of(plain_kernels());
-  const CUfunction raised = function_in(image, "set_word");
-  const CUfunction early = function_in(image, "set_word");
+  CUfunction raised = function_in(image, "set_word");
+  CUfunction early = function_in(image, "set_word");
   const int usual = get(cuFuncGetAttribute, kShared, raised);
   const int usual_carveout = get(cuFuncGetAttribute, kCarveout, raised);
   OK(cuFuncSetAttribute(raised, kShared, kMuch));
@@ -85,8 +85,8 @@ GPU_CLIENT_TEST(SharedCode, ARequiredSizeOfClustersBindsOnlyItsUserAndItsLaterLa
   .reg .u64 a; .reg .u32 n;
   ld.param.u64 a, [to]; mov.u32 n, %cluster_nctaid.x; st.u32 [a], n; ret;
 })";
-  const CUfunction bound = function_in(kPtx, "width");
-  const CUfunction free = function_in(kPtx, "width");
+  CUfunction bound = function_in(kPtx, "width");
+  CUfunction free = function_in(kPtx, "width");
   const CUdeviceptr words = filled(0);
   for (int i = 0; i < 4; ++i) client.dawdle(client.stream);  // The next launch waits in the broker.
   OK(launch(bound, client.stream, words, 0, 3));
@@ -106,7 +106,7 @@ GPU_CLIENT_TEST(SharedCode, CompiledPtxKeepsEvenTheVariablesThatNoKernelNames) {
 .visible .const .align 4 .u32 shown = 6;
 .visible .entry nothing() { ret; })";
   for (int copy = 0; copy < 2; ++copy) {
-    const CUmodule module = get(cuModuleLoadData, kPtx);
+    CUmodule module = get(cuModuleLoadData, kPtx);
     for (const auto& [name, value] : {std::pair("hidden", 5U), {"shown", 6U}}) {
       CUdeviceptr address = 0;
       OK(cuModuleGetGlobal(&address, nullptr, module, name));
@@ -123,7 +123,7 @@ CLIENT_TEST(SharedCode, RaisingALimitWaitsOutsideTheDriver) {
 }
 
 CLIENT_TEST(SharedCode, UnloadingWaitsOutsideTheDriver) {
-  const CUmodule module = get(cuModuleLoadData, SharedCode::image_of(driver_kernels()));
+  CUmodule module = get(cuModuleLoadData, SharedCode::image_of(driver_kernels()));
   expect_no_stall_from(client, [&] { OK(cuModuleUnload(module)); });
 }
 
@@ -141,7 +141,7 @@ CLIENT_TEST(SharedCode, ALargerGraphThanEverWaitsOutsideTheDriver) {
       1,
       0,
       arguments.data()};
-  const CUgraph graph = get(cuGraphCreate, 0U);
+  CUgraph graph = get(cuGraphCreate, 0U);
   CUgraphNode last = nullptr;
   for (int i = 0; i < 5000; ++i) last = get(cuGraphAddKernelNode, graph, &last, i > 0, &count);
   CUgraphExec executable = nullptr;
@@ -153,13 +153,13 @@ CLIENT_TEST(SharedCode, ALargerGraphThanEverWaitsOutsideTheDriver) {
 }
 
 CLIENT_TEST(SharedCode, DestroyingAConditionalGraphWaitsOutsideTheDriver) {
-  const CUgraph graph = get(cuGraphCreate, 0U);
+  CUgraph graph = get(cuGraphCreate, 0U);
   CUgraphNodeParams parameters{.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
   parameters.conditional = {
       get(cuGraphConditionalHandleCreate, graph, client.context, 0U, CU_GRAPH_COND_ASSIGN_DEFAULT),
       CU_GRAPH_COND_TYPE_IF, 1, nullptr, client.context};
   std::ignore = get(cuGraphAddNode, graph, nullptr, nullptr, 0U, &parameters);
-  const CUgraphExec executable = get(cuGraphInstantiateWithFlags, graph, 0ULL);
+  CUgraphExec executable = get(cuGraphInstantiateWithFlags, graph, 0ULL);
   OK(cuGraphLaunch(executable, client.other_stream));
   expect_no_stall_from(client, [&] { OK(cuGraphExecDestroy(executable)); });
 }
@@ -174,9 +174,9 @@ TEST_P(SharedCode, WithEagerLoadingAFirstLaunchWaitsForNothing) {
       return get(cuLibraryLoadData, image_of(driver_kernels()), nullptr, nullptr, 0U, nullptr,
                  nullptr, 0U);
     };
-    const CUlibrary before_context = load();
+    CUlibrary before_context = load();
     const Client client;
-    const CUlibrary after_context = load();
+    CUlibrary after_context = load();
     const CUdeviceptr words = filled(1);
     Gate gate(client, client.stream);
     for (CUlibrary library : {before_context, after_context}) {
@@ -220,7 +220,7 @@ CLIENT_TEST(SharedCode, CopiesAndFillsReachAcrossThePiecesOfPinnedMemory) {
                           .WidthInBytes = kWidth,
                           .Height = kSize / kPitch};
   OK(cuMemcpy2DAsync(&box, client.stream));
-  const CUgraph graph = get_of(cuStreamEndCapture, client.stream);
+  CUgraph graph = get_of(cuStreamEndCapture, client.stream);
   OK(cuGraphLaunch(get(cuGraphInstantiateWithFlags, graph, 0ULL), client.stream));
   EXPECT_EQ(wrong_words([&](std::size_t i) { return in_box(i) ? i : 2; }), 0U);
 
