@@ -18,6 +18,9 @@ ctxbroker_header_library(boost_headers boost/interprocess/mapped_region.hpp libb
 ctxbroker_header_library(cli11 CLI/CLI.hpp libcli11-dev)
 ctxbroker_header_library(json nlohmann/json.hpp nlohmann-json3-dev)
 ctxbroker_header_library(xxhash_headers xxhash.h libxxhash-dev)
+if(CTXBROKER_SANITIZE)  # With -Og, gcc fails to inline what xxHash demands.
+  target_compile_definitions(xxhash_headers INTERFACE XXH_NO_INLINE_HINTS=1)
+endif()
 
 # These are compiled in, so that the daemon runs where none of them is installed.
 ctxbroker_header_library(spdlog_headers spdlog/spdlog.h libspdlog-dev)
