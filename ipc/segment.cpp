@@ -6,6 +6,7 @@
 
 #include <boost/interprocess/mapped_region.hpp>
 
+#include "ipc/base/bytes.hpp"
 #include "ipc/base/failure.hpp"
 
 namespace ctxbroker::ipc {
@@ -38,8 +39,10 @@ Segment::Segment(const Fd& fd, std::size_t size, std::uint64_t address) {
       static_cast<std::size_t>(status.st_size) != size) {
     throw Failure(Code::kProtocol, "shared memory is not sealed at ", size, " bytes");
   }
+  // Whole pages, or ThreadSanitizer remembers the last one's accesses after it is unmapped.
+  const std::size_t mapped = round_up(size, bip::mapped_region::get_page_size());
   try {
-    region_ = std::make_unique<bip::mapped_region>(Mappable{fd.get()}, bip::read_write, 0, size,
+    region_ = std::make_unique<bip::mapped_region>(Mappable{fd.get()}, bip::read_write, 0, mapped,
                                                    reinterpret_cast<void*>(address),
                                                    address != 0 ? MAP_FIXED : 0);
   } catch (const bip::interprocess_exception& error) {

@@ -3,6 +3,8 @@
 
 #include <malloc.h>
 
+#include <mutex>
+
 namespace ctxbroker::broker {
 
 /// Call before the first thread starts. By default glibc raises its thresholds to the largest
@@ -13,6 +15,11 @@ inline void limit_free_host_memory() {
 }
 
 /// Gives the kernel the free pages in the middle of the heaps too.
-inline void return_free_host_memory() { malloc_trim(0); }
+inline void return_free_host_memory() {
+  // Where another allocator replaces glibc's, the first call sets glibc's up, without a lock.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  malloc_trim(0);
+}
 
 }  // namespace ctxbroker::broker

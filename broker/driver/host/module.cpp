@@ -22,9 +22,14 @@ std::string unique_path(const ipc::Fd& file) {
   return path + std::to_string(file.get());
 }
 
+/// Orders the uses of addresses that the dynamic loader reuses. ThreadSanitizer sees neither the
+/// loader's own lock nor its mappings.
+std::mutex loader_mutex;
+
 class Module : public DriverModule {
  public:
   Module(Bytes image, Queues& queues) : queues_(queues) {
+    const std::lock_guard lock(loader_mutex);
     const ipc::Fd file = ipc::create_shared_memory("ctxbroker-module", image.size());
     std::memcpy(ipc::Segment(file, image.size()).data(), image.data(), image.size());
     library_ = dlopen(unique_path(file).c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -37,6 +42,7 @@ class Module : public DriverModule {
   Module(const Module&) = delete;
   ~Module() override {
     if (placed_) queues_.stall();
+    const std::lock_guard lock(loader_mutex);
     dlclose(library_);
   }
 

@@ -48,6 +48,7 @@ void expect_no_stall_from(const Client& client, const std::function<void()>& cal
   });
   std::this_thread::sleep_for(300ms);
   OK(cuMemsetD32Async(words, 1, 1, client.other_stream));
+  OK(cuStreamSynchronize(client.other_stream));
   EXPECT_EQ(read(words, client.stream, 3), (Words{1, 1, 1}));
 }
 
