@@ -47,7 +47,12 @@ Later<JitReply> with_logs(Compile compile, Keep keep) {
 Later<JitReply> ModuleService::serve(const ipc::ModuleLoadKnown& command) {
   CodeCache::Use entry = context_.worker.code.find(command.key);
   if (!entry) return {nullptr, [] { return JitReply{{Code::kNotFound}}; }};
-  return load(command.module, command.loading, [entry](JitLog&) { return entry; });
+  Later<JitReply> later = load(command.module, command.loading, [entry](JitLog&) { return entry; });
+  // This is most loads of a second worker, and a thread would cost more than they do.
+  if (entry->shared && entry->shared->has_variables_loaded() &&
+      command.loading != ipc::Loading::kAllKernels)
+    std::exchange(later.work, nullptr)({});
+  return later;
 }
 
 Later<JitReply> ModuleService::serve(const ipc::ModuleLoad& command, Bytes options) {

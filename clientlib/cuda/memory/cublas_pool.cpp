@@ -1,6 +1,7 @@
 #include "clientlib/cuda/memory/cublas_pool.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <unwind.h>
 
 #include <map>
@@ -13,13 +14,34 @@ namespace {
 
 constexpr std::uint64_t kLeastPoolBytes = 4 << 20;
 
+/// The name of the loaded file that holds `address`, which is empty for the program's own.
+std::optional<std::string> file_holding(std::uintptr_t address) {
+  struct Search {
+    std::uintptr_t address;
+    const char* name = nullptr;
+  } search{address};
+  dl_iterate_phdr(
+      [](dl_phdr_info* file, std::size_t, void* data) {
+        Search& state = *static_cast<Search*>(data);
+        for (const ElfW(Phdr) & part : std::span(file->dlpi_phdr, file->dlpi_phnum)) {
+          if (part.p_type == PT_LOAD &&
+              state.address - file->dlpi_addr - part.p_vaddr < part.p_memsz)
+            state.name = file->dlpi_name;
+        }
+        return state.name != nullptr ? 1 : 0;
+      },
+      &search);
+  return search.name != nullptr ? std::optional<std::string>(search.name) : std::nullopt;
+}
+
+/// Not with dladdr, which searches the symbols one by one: milliseconds in PyTorch's libraries.
 bool is_cublas_create(std::uintptr_t function) {
-  // dladdr searches a library's symbols one by one.
   auto& known = per_thread<std::map<std::uintptr_t, bool>>();
   const auto [entry, is_new] = known.try_emplace(function, false);
-  if (Dl_info found{}; is_new && dladdr(pointer_to(function), &found) != 0) {
-    entry->second = found.dli_sname != nullptr && found.dli_saddr == pointer_to(function) &&
-                    std::string_view(found.dli_sname) == "cublasCreate_v2";
+  const std::optional<std::string> file = is_new ? file_holding(function) : std::nullopt;
+  if (void* const library = file ? dlopen(file->c_str(), RTLD_LAZY | RTLD_NOLOAD) : nullptr) {
+    entry->second = address_of(dlsym(library, "cublasCreate_v2")) == function;
+    dlclose(library);
   }
   return entry->second;
 }
