@@ -14,6 +14,8 @@ from support import batches, make_model, share, step
 from torch.nn.functional import mse_loss
 
 folder = Path(sys.argv[1])
+# A rank whose watchdog sees a peer leave sleeps for four times this, by default a minute.
+os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "100"
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("nccl")
 rank = dist.get_rank()
