@@ -36,6 +36,8 @@ void FailureTracker::record_departure(std::uint32_t rank, Departure departure) {
 }
 
 void FailureTracker::depart(std::uint32_t rank, Departure departure) {
+  // The abort has failed all that the rank was part of, and stays the cause of what comes later.
+  if (ranks_[rank].departure == Departure::kAbort) departure = Departure::kAbort;
   if (departure == Departure::kLeave && ranks_[rank].error) departure = Departure::kAbort;
   record_departure(rank, departure);
   if (membership_.joining()) {

@@ -110,6 +110,25 @@ TEST_F(NcclLifecycle, AnAbortFreesAWaitingThreadAndFailsThePeer) {
   });
 }
 
+TEST_F(NcclLifecycle, ARankThatAbortedAndThenEndedIsNamedAsAborted) {
+  for (const std::vector<int>& brokers : {std::vector{0, 0}, std::vector{0, 1}}) {
+    run_ranks(brokers, [](Rank& own) {
+      own.join();
+      EXPECT_EQ(own.sum(own.comm, 1), 2);
+      const DeviceArray<int> value({1});
+      if (own.rank == 1) usleep(300'000);  // Gives the other's process time to end.
+      MUST(ncclRecv(value.data(), 1, ncclInt, 1 - own.rank, own.comm, own.stream));
+      if (own.rank == 0) {
+        MUST(ncclCommRevoke(own.comm, 0));
+        _exit(0);
+      }
+      EXPECT_EQ(state_after(ncclSuccess, own.comm), ncclRemoteError);
+      EXPECT_THAT(ncclGetLastError(nullptr), HasSubstr("rank 0 aborted"));
+      MUST(ncclCommAbort(own.comm));
+    });
+  }
+}
+
 TEST_F(NcclLifecycle, RefusesByName) {
   run_ranks({0}, [](Rank& own) {
     const auto expect = [](ncclResult_t result, ncclResult_t wanted, const std::string& text) {
