@@ -3,6 +3,7 @@
 
 #include <array>
 #include <bitset>
+#include <chrono>
 #include <cstdint>
 #include <vector>
 
@@ -13,7 +14,9 @@ namespace ctxbroker::ipc {
 
 struct Request {
   Opening opening;
-  std::uint32_t force = 0;  ///< For kStop: even with clients. For kKill: with SIGKILL.
+  /// For kStop: even with clients. For kKill: with SIGKILL. For kRestart: even if sessions are
+  /// lost.
+  std::uint32_t force = 0;
   // For kKill. A later broker may give the number to another process, so both must match.
   std::int32_t pid = 0;
   std::uint64_t session = 0;
@@ -30,6 +33,9 @@ struct ClientReport {
   ProcessNames names;
   FixedText<48> job;
   FixedText<400> waiting_for;
+  FixedText<200> not_restorable;  ///< Why a new worker could not take the session over, or empty.
+  std::uint64_t recover = 0;      ///< As in JobTerms.
+  std::uint64_t faults = 0;       ///< That have hit the session, and that it has outlived.
   std::bitset<256> devices;
   std::uint64_t device_bytes = 0, pinned_bytes = 0;
   std::uint64_t limit_bytes = 0, limited_bytes = 0;
@@ -45,10 +51,16 @@ struct WorkerReport {
   };
 
   std::uint64_t device_bytes = 0;
+  /// What the context holds for kernels' stacks beyond the default, and for their `malloc`.
+  std::uint64_t stack_bytes = 0, heap_bytes = 0;
+  std::uint64_t contained_asserts = 0;  ///< That the context has survived.
   std::uint64_t contexts_spared = 0;
   std::uint64_t launches = 0, replayed_launches = 0;
   std::array<Refusal, 64> refusals{};
 };
+
+/// The answer to kRestart comes when the new worker serves, which may take kLongestRestart.
+inline constexpr std::chrono::seconds kLongestRestart{400};
 
 /// After kStop, the connection stays open until the broker has ended.
 struct Answer {
@@ -62,7 +74,9 @@ struct Answer {
   std::uint64_t device_memory_bytes = 0;
   std::uint64_t milliseconds = 0;
   std::uint64_t sessions_served = 0, max_sessions = 0;
-  std::uint64_t restarts = 0;
+  std::uint64_t restarts = 0;  ///< For any cause, a request too.
+  /// Of the last restart: the sessions that the new worker took over, and those that got an error.
+  std::uint64_t sessions_restored = 0, sessions_lost = 0;
   FixedText<1000> last_fault;
   std::uint64_t report_bytes = 0;  ///< If not 0, the message carries a WorkerReport in a memfd.
 };

@@ -29,6 +29,7 @@ struct MemoryLimit {
 struct JobTerms {
   FixedText<48> id;
   Priority priority = Priority::kNormal;
+  std::uint32_t recover = 0;  ///< If not 0, the session goes on after a fault has hit it.
   /// One for each `ctxbroker run --memory` around the client, the outermost first.
   std::array<MemoryLimit, 8> limits{};
 

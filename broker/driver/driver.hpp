@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "broker/base/lease.hpp"
+#include "ipc/base/fd.hpp"
 #include "ipc/handshake.hpp"
 #include "ipc/protocol.hpp"
 #include "ipc/wake.hpp"
@@ -43,8 +44,25 @@ using DriverEventRef = std::shared_ptr<const DriverEvent>;
 
 /// What kernels call on, and the context sets up before the first such kernel runs. Bits.
 enum DeviceService : std::uint32_t { kDeviceOutput = 1, kDeviceHeap = 2 };
-/// The CUlimit on the stack of each thread.
-inline constexpr std::uint32_t kStackLimit = 0;
+/// CUlimits: the stack of each thread, the buffer for printf, and the heap for malloc.
+inline constexpr std::uint32_t kStackLimit = 0, kPrintLimit = 1, kHeapLimit = 2;
+
+/// What the kernels of one session print and assert. It must outlive their runs. Thread-safe.
+///
+/// A failed assert does not fault the context. One of the failing threads stays in its kernel, so
+/// that nothing later in the stream runs, and the others leave.
+class KernelOutput {
+ public:
+  virtual ~KernelOutput() = default;
+  /// The text since the last call. It has all that finished kernels have printed.
+  [[nodiscard]] virtual std::string take_printed() = 0;
+  /// The lines of the asserts that have failed since release(), as NVIDIA's driver words them.
+  /// Empty if none has, which costs no call to find out.
+  [[nodiscard]] virtual std::string failed_asserts() = 0;
+  /// Lets the failing threads leave. Until the lease ends, so do those that fail later. End it only
+  /// when the session's work has finished.
+  [[nodiscard]] virtual Lease release() = 0;
+};
 
 /// A kernel with one user's attributes, valid while its module is loaded. Used by one thread.
 class DriverFunction {
@@ -63,7 +81,8 @@ class DriverFunction {
   /// must have them.
   virtual void check_launch(const ipc::LaunchShape& shape, bool grow) = 0;
 
-  std::uint32_t services = 0;  ///< DeviceServices, as far as they are known.
+  std::uint32_t services = 0;      ///< DeviceServices, as far as they are known.
+  KernelOutput* output = nullptr;  ///< Gets what launches and graph nodes print and assert.
   ipc::FunctionAttributes attributes{};
   std::vector<ipc::Parameter> parameters;
 
@@ -194,6 +213,9 @@ class PhysicalMemory {
   virtual ~PhysicalMemory() = default;
   /// Maps all of it into a reserved range. Unmapping does not wait for work that uses it.
   [[nodiscard]] virtual Lease map(Address address) const = 0;
+  /// A descriptor that keeps the memory, for Driver::import_memory() in any process. Empty if none
+  /// can be made. Ask at most once, and only of new memory.
+  [[nodiscard]] virtual ipc::Fd export_descriptor() = 0;
 };
 
 /// Memory that is shared with another context. Ending the lease stalls.
@@ -224,10 +246,15 @@ class Driver {
   /// Has what kernels have printed so far written out. Waits for no work.
   virtual void flush_output() noexcept = 0;
 
+  /// Stalls nobody.
+  [[nodiscard]] virtual std::unique_ptr<KernelOutput> create_output() { return nullptr; }
+
   /// Throws kAddressTaken.
   [[nodiscard]] virtual Lease reserve(Address address, std::uint64_t size) = 0;
   /// `size` is in whole pages. Throws kOutOfMemory.
   [[nodiscard]] virtual std::unique_ptr<PhysicalMemory> create_memory(std::uint64_t size) = 0;
+  [[nodiscard]] virtual std::unique_ptr<PhysicalMemory> import_memory(const ipc::Fd& descriptor,
+                                                                      std::uint64_t size) = 0;
   [[nodiscard]] virtual SharedWithCuda create_exportable(std::uint64_t size) = 0;
   [[nodiscard]] virtual SharedWithCuda open_exported(const ipc::CudaHandle& handle) = 0;
   /// Lets the device use host memory at its own address. Ending the lease stalls. Other calls
@@ -249,6 +276,8 @@ class Driver {
   /// Stalls if the limit is below `at_least`.
   [[nodiscard]] virtual std::uint64_t raise_context_limit(std::uint32_t limit,
                                                           std::uint64_t at_least) = 0;
+  /// Gives back the memory that the limit takes beyond `to`. Stalls.
+  virtual void lower_context_limit(std::uint32_t limit, std::uint64_t to) = 0;
   [[nodiscard]] virtual ipc::TensorMap encode(const ipc::TensorMapEncode& description) = 0;
 };
 

@@ -17,7 +17,8 @@ CodeCache::Use CodeCache::add(Bytes blob, std::vector<ipc::JitOption> options, J
   return use_locked(key, slots_.try_emplace(key, Slot{entry, 0, unused_.end()}).first->second);
 }
 
-std::shared_ptr<LoadedImage> CodeCache::copy_for_session(const Use& entry, JitLog& log) {
+std::shared_ptr<LoadedImage> CodeCache::copy_for_session(const Use& entry, JitLog& log,
+                                                         VariableStorage /*storage*/) {
   std::shared_ptr<LoadedImage> copy = entry->shared ? entry->shared : load(entry->image, log);
   if (entry->image->facts) log = entry->image->log;
   LoadedImage* const view = copy.get();

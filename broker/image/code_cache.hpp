@@ -37,8 +37,10 @@ class CodeCache {
   /// As prepare_image(). The key is made from the arguments, so it is always the right one.
   [[nodiscard]] Use add(Bytes blob, std::vector<ipc::JitOption> options, JitLog& log);
 
-  /// The shared copy, or a new one. The result keeps the entry in the cache.
-  [[nodiscard]] std::shared_ptr<LoadedImage> copy_for_session(const Use& entry, JitLog& log);
+  /// The shared copy, or a new one. The result keeps the entry in the cache, and `storage` until
+  /// the copy has been unloaded.
+  [[nodiscard]] std::shared_ptr<LoadedImage> copy_for_session(const Use& entry, JitLog& log,
+                                                              VariableStorage storage = {});
 
  private:
   struct Slot {

@@ -15,6 +15,11 @@ struct ImageFacts {
   /// A variable through which two users of one copy would affect each other. Empty if there is
   /// none: strings, empty objects and the tables of NVIDIA's headers do not count.
   std::string variable;
+  /// The room that the writable variables need, if a VariableStorage can hold them. Otherwise 0.
+  std::uint64_t storage_bytes = 0;
+  /// Why a second load of the image, with the same VariableStorage and the same contents of its
+  /// `__constant__` variables, might not behave as the first. Empty if it would.
+  std::string not_restorable;
 };
 
 /// Nothing if the file is corrupt, or is not ready to be loaded as it is.

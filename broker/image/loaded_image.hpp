@@ -7,6 +7,15 @@
 
 namespace ctxbroker::broker {
 
+/// Device memory for an image's writable variables, which then outlive the context.
+struct VariableStorage {
+  static constexpr std::uint64_t kAlignment = 4096;
+
+  Address address = 0;       ///< If 0, the driver places the variables.
+  bool initialized = false;  ///< By an earlier load. Otherwise they get their initial values.
+  Lease lease;
+};
+
 /// One copy of an image in the driver. Its variables and kernels go to the GPU when they are first
 /// needed, while the GPU has drained. Destroying it stalls. Thread-safe.
 class LoadedImage {

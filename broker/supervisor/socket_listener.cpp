@@ -18,7 +18,7 @@ ipc::Purpose read_purpose(ipc::Bytes message) {
   }
   const auto purpose = ipc::take<ipc::Purpose>(rest);
   const bool session = purpose == ipc::Purpose::kSession;
-  if (purpose > ipc::Purpose::kStop ||
+  if (purpose > ipc::Purpose::kRestart ||
       message.size() != (session ? sizeof(ipc::Hello) : sizeof(ipc::Request))) {
     throw Failure(Code::kProtocol, "its first message is malformed");
   }

@@ -24,7 +24,13 @@ struct Flush {
   using Reply = Done;
 };
 
-/// All sessions share a CUlimit, so it only ever rises. Replies with its value.
+/// The client has reported this many of Control::faults, so the work that follows may run.
+struct Resume {
+  std::uint64_t faults;
+};
+
+/// All sessions share a CUlimit, so it is the greatest that any has asked for. Replies with its
+/// value.
 struct LimitRaise {
   std::uint64_t at_least;
   std::uint32_t limit;
@@ -64,6 +70,7 @@ struct TensorMapEncode {
   ROW(BlobWrite) \
   ROW(BlobRead) \
   ROW(Flush) \
+  ROW(Resume) \
   ROW(LimitRaise) \
   ROW(NoteRefusal) \
   ROW(NoteDevice) \

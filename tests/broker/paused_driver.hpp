@@ -31,6 +31,10 @@ class PausedDriver : public broker::Driver {
 
   broker::Lease reserve(ipc::Address, std::uint64_t) override { unused(); }
   std::unique_ptr<broker::PhysicalMemory> create_memory(std::uint64_t) override { unused(); }
+  std::unique_ptr<broker::PhysicalMemory> import_memory(const ipc::Fd&, std::uint64_t) override {
+    unused();
+  }
+  void lower_context_limit(std::uint32_t, std::uint64_t) override { unused(); }
   broker::SharedWithCuda create_exportable(std::uint64_t) override { unused(); }
   broker::SharedWithCuda open_exported(const ipc::CudaHandle&) override { unused(); }
   broker::Lease pin(ipc::Address, std::uint64_t) override { unused(); }

@@ -39,6 +39,11 @@ class TameDriver : public broker::Driver {
   void flush_output() noexcept override {}
   [[nodiscard]] const ipc::Device& device() const override { return host_.device(); }
   [[nodiscard]] broker::DeviceMemory memory() const override { return host_.memory(); }
+  std::unique_ptr<broker::PhysicalMemory> import_memory(const ipc::Fd& descriptor,
+                                                        std::uint64_t size) override {
+    return host_.import_memory(descriptor, size);
+  }
+  void lower_context_limit(std::uint32_t /*limit*/, std::uint64_t /*to*/) override {}
   std::unique_ptr<broker::PhysicalMemory> create_memory(std::uint64_t size) override {
     return host_.create_memory(size);
   }

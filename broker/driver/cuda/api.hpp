@@ -65,12 +65,14 @@
   ROW(cuMemAddressReserve) \
   ROW(cuMemAlloc) \
   ROW(cuMemCreate) \
+  ROW(cuMemExportToShareableHandle) \
   ROW(cuMemFree) \
   ROW(cuMemGetAddressRange) \
   ROW(cuMemGetInfo) \
   ROW(cuMemHostAlloc) \
   ROW(cuMemHostRegister) \
   ROW(cuMemHostUnregister) \
+  ROW(cuMemImportFromShareableHandle) \
   ROW(cuMemMap) \
   ROW(cuMemRelease) \
   ROW(cuMemSetAccess) \

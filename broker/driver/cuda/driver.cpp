@@ -66,11 +66,19 @@ CUcontext open_context(CUdevice gpu) {
 
 class Memory : public PhysicalMemory {
  public:
-  Memory(CUdevice gpu, std::uint64_t size)
+  Memory(CUdevice gpu, std::uint64_t size, bool exportable)
       : location_{CU_MEM_LOCATION_TYPE_DEVICE, gpu}, size_(size) {
-    const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                         .location = location_};
+    const CUmemAllocationProp properties{
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = exportable ? kDescriptor : CU_MEM_HANDLE_TYPE_NONE,
+        .location = location_};
     check(api().cuMemCreate(&handle_, size, &properties, 0), "allocate device memory");
+  }
+  Memory(CUdevice gpu, std::uint64_t size, const ipc::Fd& descriptor)
+      : location_{CU_MEM_LOCATION_TYPE_DEVICE, gpu}, size_(size) {
+    check(api().cuMemImportFromShareableHandle(
+              &handle_, reinterpret_cast<void*>(std::intptr_t{descriptor.get()}), kDescriptor),
+          "import device memory");
   }
   Memory(const Memory&) = delete;
   ~Memory() override { api().cuMemRelease(handle_); }
@@ -83,7 +91,17 @@ class Memory : public PhysicalMemory {
     return lease;
   }
 
+  [[nodiscard]] ipc::Fd export_descriptor() override {
+    int descriptor = -1;
+    const CUresult result =
+        api().cuMemExportToShareableHandle(&descriptor, handle_, kDescriptor, 0);
+    if (ipc::is_device_fault(static_cast<Code>(result))) check(result, "export device memory");
+    return ipc::Fd(result == CUDA_SUCCESS ? descriptor : -1);
+  }
+
  private:
+  static constexpr CUmemAllocationHandleType kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
   CUmemLocation location_;
   std::uint64_t size_;
   CUmemGenericAllocationHandle handle_ = 0;
@@ -98,6 +116,8 @@ class CudaDriver : public Driver {
         streams_(static_cast<unsigned>(device_.multiprocessors), pinned_) {
     check(api().cuCtxGetStreamPriorityRange(nullptr, &device_.greatest_priority),
           "read the stream priorities");
+    api().cuDeviceGetAttribute(
+        &exports_memory_, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, gpu);
     check(api().cuEventCreate(&never_recorded_, CU_EVENT_DISABLE_TIMING), "create an event");
   }
 
@@ -127,7 +147,12 @@ class CudaDriver : public Driver {
   }
 
   std::unique_ptr<PhysicalMemory> create_memory(std::uint64_t size) override {
-    return std::make_unique<Memory>(gpu_, size);
+    return std::make_unique<Memory>(gpu_, size, exports_memory_ != 0);
+  }
+
+  std::unique_ptr<PhysicalMemory> import_memory(const ipc::Fd& descriptor,
+                                                std::uint64_t size) override {
+    return std::make_unique<Memory>(gpu_, size, descriptor);
   }
 
   SharedWithCuda create_exportable(std::uint64_t size) override {
@@ -190,8 +215,14 @@ class CudaDriver : public Driver {
     return value;
   }
 
+  void lower_context_limit(std::uint32_t limit, std::uint64_t to) override {
+    check(api().cuCtxSetLimit(static_cast<CUlimit>(limit), to),
+          "lower the limit of the shared context");
+  }
+
  private:
   CUdevice gpu_;
+  int exports_memory_ = 0;
   ipc::Device device_;
   CUcontext context_;
   PinnedRanges pinned_;

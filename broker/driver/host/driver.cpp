@@ -1,6 +1,5 @@
 #include "broker/driver/host/driver.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "broker/driver/host/graph.hpp"
@@ -14,45 +13,39 @@ namespace {
 
 constexpr std::uint64_t kMemoryBytes = ipc::kHostDevice.memory_bytes;
 
-/// The device's memory: one sparse file, so that any part can be mapped at several addresses.
-struct Store {
-  ipc::Fd file = ipc::create_shared_memory("ctxbroker-device", 1ULL << 60);
-  std::atomic<std::uint64_t> next_offset = 0;
-  std::atomic<std::uint64_t> used = 0;
-};
-
+/// A file of its own, as memory that a descriptor keeps. It holds a mapping of the file and no
+/// descriptor, so that the limit on open files is no limit on allocations.
 class Memory : public PhysicalMemory {
  public:
-  Memory(Store& store, std::uint64_t size) : store_(store), size_(size) {
-    for (std::uint64_t used = store.used;;) {
-      if (size > kMemoryBytes - used) throw Failure(Code::kOutOfMemory, "out of device memory");
-      if (store.used.compare_exchange_weak(used, used + size)) break;
+  Memory(std::atomic<std::uint64_t>& used, const ipc::Fd& file, std::uint64_t size)
+      : used_(used), size_(size), segment_(file, size) {
+    for (std::uint64_t before = used;;) {
+      if (size > kMemoryBytes - before) throw Failure(Code::kOutOfMemory, "out of device memory");
+      if (used.compare_exchange_weak(before, before + size)) break;
     }
-    offset_ = static_cast<off_t>(store.next_offset.fetch_add(size));
   }
   Memory(const Memory&) = delete;
-  ~Memory() override {
-    fallocate(store_.file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_,
-              static_cast<off_t>(size_));
-    store_.used -= size_;
-  }
+  ~Memory() override { used_ -= size_; }
 
   [[nodiscard]] Lease map(Address address) const override {
     void* const at = reinterpret_cast<void*>(address);
-    if (mmap(at, size_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, store_.file.get(),
-             offset_) == MAP_FAILED) {
+    // With an old size of 0, this makes a second mapping of the same pages.
+    if (mremap(segment_.data(), 0, size_, MREMAP_MAYMOVE | MREMAP_FIXED, at) == MAP_FAILED)
       throw Failure::system("map device memory");
-    }
     return make_lease([at, size = size_] {
       std::ignore =
           mmap(at, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
     });
   }
 
+  [[nodiscard]] ipc::Fd export_descriptor() override { return std::move(unexported); }
+
+  ipc::Fd unexported;
+
  private:
-  Store& store_;
+  std::atomic<std::uint64_t>& used_;
   std::uint64_t size_;
-  off_t offset_ = 0;
+  ipc::Segment segment_;
 };
 
 /// Stalls whenever more is in use than ever before.
@@ -85,7 +78,7 @@ class HostDriver : public Driver {
 
   [[nodiscard]] DeviceMemory memory() const override {
     check_for_fault();
-    return {kMemoryBytes - store_.used, kMemoryBytes};
+    return {kMemoryBytes - used_, kMemoryBytes};
   }
 
   void flush_output() noexcept override {}
@@ -98,7 +91,16 @@ class HostDriver : public Driver {
 
   std::unique_ptr<PhysicalMemory> create_memory(std::uint64_t size) override {
     check_for_fault();
-    return std::make_unique<Memory>(store_, size);
+    ipc::Fd file = ipc::create_shared_memory("ctxbroker-device", size);
+    auto memory = std::make_unique<Memory>(used_, file, size);
+    memory->unexported = std::move(file);
+    return memory;
+  }
+
+  std::unique_ptr<PhysicalMemory> import_memory(const ipc::Fd& descriptor,
+                                                std::uint64_t size) override {
+    check_for_fault();
+    return std::make_unique<Memory>(used_, descriptor, size);
   }
 
   SharedWithCuda create_exportable(std::uint64_t /*size*/) override {
@@ -144,13 +146,18 @@ class HostDriver : public Driver {
     return limits_[limit] = at_least;
   }
 
+  void lower_context_limit(std::uint32_t limit, std::uint64_t to) override {
+    queues_.stall();
+    limits_.at(limit) = to;
+  }
+
  private:
   static Failure lacks(const char* feature) {
     return Failure(Code::kNotSupported, "the host driver has no ", feature, "; use a GPU");
   }
 
   std::array<std::atomic<std::uint64_t>, 7> limits_{1024, 1 << 20, 8 << 20, 2, 2048, 64, 0};
-  Store store_;
+  std::atomic<std::uint64_t> used_ = 0;
   Queues queues_;
   Pools pools_{queues_};
 };

@@ -5,10 +5,9 @@ namespace {
 
 /// The device memory that a CUlimit takes for each 1 of its value.
 std::uint64_t bytes_per_unit(std::uint32_t limit, const ipc::Device& device) {
-  constexpr std::uint32_t kPrintBuffer = 1, kHeap = 2;
   constexpr std::uint64_t kMostThreadsOfMultiprocessor = 2048;
   if (limit == kStackLimit) return kMostThreadsOfMultiprocessor * device.multiprocessors;
-  return limit == kPrintBuffer || limit == kHeap ? 1 : 0;
+  return limit == kPrintLimit || limit == kHeapLimit ? 1 : 0;
 }
 
 }  // namespace

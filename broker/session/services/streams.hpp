@@ -18,6 +18,7 @@ class StreamService {
     sequencer_.poll();
     return {};
   }
+  void serve(const ipc::Resume& /*command*/) {}
   void serve(const ipc::EventRecord& command);
   void serve(const ipc::EventWait& command);
   float serve(const ipc::EventElapsed& command);
