@@ -53,6 +53,10 @@ void add_clients(Page& page, const std::vector<ipc::ClientReport>& clients) {
   each("client_pinned_bytes", "Pinned memory that the client holds.", &Report::pinned_bytes);
   each("client_limit_bytes", "The memory limit of the client's job, or 0.", &Report::limit_bytes);
   each("client_launches_total", "Kernels and graphs of the client.", &Report::launches);
+  each("client_faults_total", "Faults that have hit the client, and that it has outlived.",
+       &Report::faults);
+  each("client_restorable", "Whether a new worker could take the client's session over.",
+       [](const Report& client) { return client.not_restorable.empty() ? 1U : 0U; });
 }
 
 }  // namespace
@@ -62,9 +66,13 @@ std::string format_metrics(const ipc::BrokerId& id, const ipc::Answer& answer,
   Page page(id);
   const bool ready = answer.state == ipc::BrokerState::kReady;
   page.single("ready", "Whether the broker serves new clients.", ready ? 1 : 0);
-  page.single("restarts_total", "Workers lost to a fault or a crash.", answer.restarts);
+  page.single("restarts_total", "Workers replaced, after a fault or on request.", answer.restarts);
   page.single("sessions_total", "Sessions since the broker started.", answer.sessions_served);
   page.single("sessions_max", "How many sessions it can have at once.", answer.max_sessions);
+  page.single("last_restart_sessions_restored", "Sessions that the last new worker took over.",
+              answer.sessions_restored);
+  page.single("last_restart_sessions_lost", "Sessions that got an error at the last restart.",
+              answer.sessions_lost);
   if (!ready) return page.text();
 
   page.single("sessions", "Sessions now.", full_report.clients.size());
@@ -73,6 +81,12 @@ std::string format_metrics(const ipc::BrokerId& id, const ipc::Answer& answer,
   page.single("device_size_bytes", "The GPU's memory.", answer.device_memory_bytes);
   page.single("device_bytes", "Device memory held for clients.",
               full_report.worker_report.device_bytes);
+  page.single("stack_bytes", "Device memory for kernels' stacks, beyond the default.",
+              full_report.worker_report.stack_bytes);
+  page.single("heap_bytes", "Device memory for kernels' malloc.",
+              full_report.worker_report.heap_bytes);
+  page.single("contained_asserts_total", "Device asserts that the context has survived.",
+              full_report.worker_report.contained_asserts);
   page.single("launches_total", "Kernels and graphs of all clients.",
               full_report.worker_report.launches);
   page.single("replayed_launches_total", "Those that were gathered into graphs.",

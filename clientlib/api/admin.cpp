@@ -6,6 +6,13 @@
 #include "ipc/admin.hpp"
 
 namespace ctxbroker {
+
+struct BrokerReport::Contents {
+  BrokerStatus status;
+  BrokerDetails details;
+  std::map<std::uint64_t, ClientDetails> clients;  // By session.
+};
+
 namespace {
 
 using namespace std::chrono_literals;
@@ -39,13 +46,20 @@ struct Exchange {
     memory = std::move(message->fd);
   }
 
-  void check() const {
-    if (!greeting) throw Failure(Code::kInvalidValue, "it does not answer; stop it with --force");
+  void check_protocol() const {
+    if (!greeting)
+      throw Failure(Code::kInvalidValue,
+                    "it does not answer; end it with `ctxbroker stop --force`");
     if (!answer) {
       throw Failure(Code::kInvalidValue, "it is release ", printable(greeting->release.get()),
-                    "; use that release's commands, or stop it with --force");
+                    "; use that release's commands, or `ctxbroker stop --force`");
     }
-    if (answer->code != Code::kOk) throw Failure(answer->code, answer->refusal.get());
+  }
+
+  void check() const {
+    check_protocol();
+    if (answer->code != Code::kOk)
+      throw Failure(answer->code, printable(answer->refusal.get(), 2000));
   }
 };
 
@@ -115,24 +129,55 @@ void add_answer(BrokerStatus& broker, const ipc::Answer& answer,
     broker.clients.push_back(describe(report));
 }
 
-BrokerStatus describe(const ipc::Folder& folder, const ipc::BrokerId& id,
+void add_details(BrokerReport::Contents& contents, const ipc::Answer& answer,
+                 const ipc::FullReport& full_report) {
+  contents.details = {.sessions_restored = answer.sessions_restored,
+                      .sessions_lost = answer.sessions_lost,
+                      .stack_bytes = full_report.worker_report.stack_bytes,
+                      .heap_bytes = full_report.worker_report.heap_bytes,
+                      .contained_asserts = full_report.worker_report.contained_asserts};
+  for (const ipc::ClientReport& report : full_report.clients) {
+    contents.clients[report.session] = {
+        .not_restorable = printable(report.not_restorable.get(), 800),
+        .recover = report.recover != 0,
+        .faults = report.faults};
+  }
+}
+
+BrokerReport describe(const ipc::Folder& folder, const ipc::BrokerId& id,
                       const Exchange& exchange) {
-  BrokerStatus broker{.backend = static_cast<Backend>(id.backend()),
-                      .gpu = id.gpu(),
-                      .name = id.name(),
-                      .state = BrokerState::kUnresponsive,
-                      .pid = exchange.pid};
+  const auto contents = std::make_shared<BrokerReport::Contents>();
+  BrokerStatus& broker = contents->status;
+  broker = {.backend = static_cast<Backend>(id.backend()),
+            .gpu = id.gpu(),
+            .name = id.name(),
+            .state = BrokerState::kUnresponsive,
+            .pid = exchange.pid};
   if (access(folder.short_path(id.file(".log")).c_str(), F_OK) == 0) {
     broker.log_file = folder.path() + '/' + id.file(".log");
   }
-  if (!exchange.greeting) return broker;
+  if (!exchange.greeting) return BrokerReport(contents);
   broker.state = BrokerState::kOtherVersion;
   broker.release = printable(exchange.greeting->release.get());
   if (broker.pid == 0) broker.pid = exchange.greeting->pid;
   if (exchange.answer) {
-    add_answer(broker, *exchange.answer, ipc::read_full_report(*exchange.answer, exchange.memory));
+    const ipc::FullReport full_report = ipc::read_full_report(*exchange.answer, exchange.memory);
+    add_answer(broker, *exchange.answer, full_report);
+    add_details(*contents, *exchange.answer, full_report);
   }
-  return broker;
+  return BrokerReport(contents);
+}
+
+/// Waits for the answer for as long as `patience`. Throws if the broker has ended.
+Exchange ask_and_await(const BrokerStatus& broker, ipc::Purpose purpose, bool force,
+                       Clock::duration patience) {
+  std::optional<Exchange> exchange = ask(ipc::Folder(), id_of(broker), purpose, force);
+  if (exchange) {
+    exchange->deadline = Clock::now() + patience;
+    exchange->await();
+  }
+  if (!exchange || exchange->gone) throw Failure(Code::kNotFound, "it has ended");
+  return std::move(*exchange);
 }
 
 /// Whether the process at the other end is over in time.
@@ -167,7 +212,37 @@ std::string socket_folder() {
   return guarded([] { return ipc::Folder().path(); });
 }
 
+BrokerReport::BrokerReport(std::shared_ptr<const Contents> contents)
+    : contents_(std::move(contents)) {}
+
+const BrokerStatus& BrokerReport::status() const {
+  return guarded([&]() -> auto& { return live(contents_, "BrokerReport")->status; });
+}
+
+const BrokerDetails& BrokerReport::details() const {
+  return guarded([&]() -> auto& { return live(contents_, "BrokerReport")->details; });
+}
+
+const ClientDetails& BrokerReport::details(const ClientStatus& client) const {
+  return guarded([&]() -> auto& {
+    const auto& clients = live(contents_, "BrokerReport")->clients;
+    const auto found = clients.find(client.session);
+    if (found == clients.end()) {
+      throw Failure(Code::kNotFound, "this report has no session ", client.session);
+    }
+    return found->second;
+  });
+}
+
 std::vector<BrokerStatus> list_brokers() {
+  return guarded([] {
+    std::vector<BrokerStatus> brokers;
+    for (const BrokerReport& report : report_brokers()) brokers.push_back(report.status());
+    return brokers;
+  });
+}
+
+std::vector<BrokerReport> report_brokers() {
   return guarded([] {
     const ipc::Folder folder;
     // All are asked first, so that those that do not answer share one wait.
@@ -177,12 +252,27 @@ std::vector<BrokerStatus> list_brokers() {
         asked.emplace_back(id, std::move(*exchange));
       }
     }
-    std::vector<BrokerStatus> brokers;
+    std::vector<BrokerReport> brokers;
     for (auto& [id, exchange] : asked) {
       exchange.await();
       if (!exchange.gone) brokers.push_back(describe(folder, id, exchange));
     }
     return brokers;
+  });
+}
+
+RestartResult restart_broker(const BrokerStatus& broker, bool force) {
+  return guarded([&]() -> RestartResult {
+    try {
+      // A broker that is stopped would take the request, and keep the caller for minutes.
+      ask_and_await(broker, ipc::Purpose::kReport, false, kPatience).check_protocol();
+      const Exchange exchange =
+          ask_and_await(broker, ipc::Purpose::kRestart, force, ipc::kLongestRestart);
+      exchange.check();
+      return {exchange.answer->sessions_restored, exchange.answer->sessions_lost};
+    } catch (const Failure& failure) {
+      throw Failure(failure.code(), "cannot restart broker '", broker.name, "': ", failure.what());
+    }
   });
 }
 

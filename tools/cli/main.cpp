@@ -81,6 +81,10 @@ void add_choices(CLI::App& app, Choices& choices) {
         }
         choices.priority = word;
       });
+  app.add_flag(
+         "--recover", choices.recover,
+         "After a GPU fault, give the error once and go on (default: $CTXBROKER_RECOVER, else off)")
+      ->force_callback(false);  // Or CLI11 would store false when the flag is absent.
   CLI::Option* const broker = add_value(
       app, "--broker", "NAME", "The broker to use (default: $CTXBROKER_NAME, else default)",
       [&](const std::string& name) { choices.broker = name; });
@@ -169,12 +173,34 @@ void add_kill(CLI::App& app, Options& options) {
   add_json(kill, options);
 }
 
+/// For the subcommands that act on the brokers of one name, unless they are told otherwise.
+void add_targets(CLI::App& app, Options& options) {
+  add_filter(app, options.filter);
+  app.add_flag("--all", options.all, "Brokers of any name")->excludes("--broker");
+}
+
+Filter targets(const Options& options) {
+  Filter filter = options.filter;
+  if (!options.all && !filter.name) filter.name = choose_broker({});
+  return filter;
+}
+
+void add_restart(CLI::App& app, Options& options) {
+  CLI::App& restart = add_subcommand(
+      app, "restart", "Replace brokers' workers, and keep their clients' sessions",
+      "ctxbroker restart --gpu 0",
+      "Without --broker or --all, it restarts those named $CTXBROKER_NAME, else default.");
+  add_targets(restart, options);
+  restart.add_flag("--force", options.force,
+                   "Even if a session cannot be restored or a kernel does not end; those are lost");
+  add_json(restart, options);
+}
+
 void add_stop(CLI::App& app, Options& options) {
   CLI::App& stop = add_subcommand(
       app, "stop", "Stop brokers that have no clients", "ctxbroker stop --all",
       "Without --broker or --all, it stops those named $CTXBROKER_NAME, else default.");
-  add_filter(stop, options.filter);
-  stop.add_flag("--all", options.all, "Brokers of any name")->excludes("--broker");
+  add_targets(stop, options);
   stop.add_flag("--force", options.force, "Even with clients, whose calls then fail");
   add_json(stop, options);
 }
@@ -202,16 +228,15 @@ void print_settings(const Options& options) {
 }
 
 /// Any subcommand but `run`. Returns the exit status.
-int carry_out(const CLI::App& app, Options& options) {
+int carry_out(const CLI::App& app, const Options& options) {
   const Format format = options.json ? Format::kJson : Format::kText;
   if (app.got_subcommand("ps")) return show_clients(options.filter, format);
   if (app.got_subcommand("top")) return watch_clients(options.filter, options.top);
   if (app.got_subcommand("status")) return show_brokers(options.filter, format);
   if (app.got_subcommand("kill")) return kill_clients(options.victims, options.force, format);
-  if (app.got_subcommand("stop")) {
-    if (!options.all && !options.filter.name) options.filter.name = choose_broker({});
-    return stop_brokers(options.filter, options.force, format);
-  }
+  if (app.got_subcommand("restart"))
+    return restart_brokers(targets(options), options.force, format);
+  if (app.got_subcommand("stop")) return stop_brokers(targets(options), options.force, format);
   if (app.got_subcommand("doctor")) return show_findings(choose_backend(options.choices), format);
   if (!app.got_subcommand("env")) {
     throw std::invalid_argument("a subcommand is missing; see ctxbroker --help");
@@ -228,7 +253,8 @@ int run_command_line(std::span<char*> words, bool launching) {
   app.set_version_flag("--version", kVersion);
   app.require_subcommand(0, 1);
   const CLI::App& run = add_run(app, options);
-  for (const auto add : {add_env, add_ps, add_top, add_status, add_kill, add_stop, add_doctor}) {
+  for (const auto add :
+       {add_env, add_ps, add_top, add_status, add_kill, add_restart, add_stop, add_doctor}) {
     add(app, options);
   }
 

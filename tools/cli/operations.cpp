@@ -100,6 +100,32 @@ int kill_clients(const Victims& victims, bool force, Format format) {
   return status;
 }
 
+int restart_brokers(const Filter& filter, bool force, Format format) {
+  const Survey survey = take_survey(filter);
+  int status = 0;
+  std::vector<RestartOutcome> outcomes;
+  for (const BrokerStatus& broker : survey.brokers) {
+    outcomes.push_back({broker});
+    try {
+      const auto [restored, lost] = outcomes.back().result = restart_broker(broker, force);
+      if (format == Format::kText) {
+        print({"Restarted " + title(broker) + ": " + restart_text(restored, lost) + '.'});
+        std::fflush(stdout);  // The next one may take a while.
+      }
+    } catch (const Error& error) {
+      outcomes.back().error = error.what();
+      complain(gpu_label(broker) + ": " + error.what());
+      status = 1;
+    }
+  }
+  if (format == Format::kJson) {
+    print({restarts_json(outcomes)});
+  } else if (survey.brokers.empty()) {
+    print({no_broker_text(survey)});
+  }
+  return status;
+}
+
 int stop_brokers(const Filter& filter, bool force, Format format) {
   const Survey survey = take_survey(filter);
   int status = 0;

@@ -1,4 +1,5 @@
-// `ctxbroker ps`, `status`, `kill`, `stop` and `doctor`. Each prints, and returns its exit status.
+// `ctxbroker ps`, `status`, `kill`, `restart`, `stop` and `doctor`. Each prints, and returns its
+// exit status.
 #pragma once
 
 #include <set>
@@ -34,6 +35,15 @@ struct KillResult {
 
 /// Goes on after a failure, and then gives 1. Throws std::invalid_argument if `victims` is empty.
 [[nodiscard]] int kill_clients(const Victims& victims, bool force, Format format);
+
+struct RestartOutcome {
+  BrokerStatus broker;
+  RestartResult result;
+  std::string error;  ///< Empty if it has restarted.
+};
+
+/// One at a time. Goes on after a refusal, and then gives 1. To find no broker is a success.
+[[nodiscard]] int restart_brokers(const Filter& filter, bool force, Format format);
 
 struct StopResult {
   BrokerStatus broker;

@@ -19,7 +19,7 @@ Json identity(const BrokerStatus& broker) {
   return {{"broker", broker.name}, {"gpu", broker.gpu}, {"backend", name_of(broker.backend)}};
 }
 
-Json describe(const BrokerStatus& broker) {
+Json describe(const SurveyedBroker& broker) {
   const bool ready = broker.state == BrokerState::kReady;
   const bool history = has_history(broker);
   Json refused = Json::object();
@@ -38,18 +38,24 @@ Json describe(const BrokerStatus& broker) {
   object["max_sessions"] = known_if(history, broker.max_sessions);
   object["restarts"] = known_if(history, broker.restarts);
   object["last_fault"] = text(broker.last_fault);
+  object["sessions_restored"] = known_if(history, broker.details.sessions_restored);
+  object["sessions_lost"] = known_if(history, broker.details.sessions_lost);
   object["sessions"] = known_if(ready, broker.clients.size());
   object["blocked_sessions"] =
       known_if(ready, std::ranges::count_if(broker.clients, &ClientStatus::blocked));
   object["contexts_spared"] = known_if(ready, broker.contexts_spared);
   object["device_bytes"] = known_if(ready, broker.device_bytes);
+  object["stack_bytes"] = known_if(ready, broker.details.stack_bytes);
+  object["heap_bytes"] = known_if(ready, broker.details.heap_bytes);
+  object["contained_asserts"] = known_if(ready, broker.details.contained_asserts);
   object["launches"] = known_if(ready, broker.launches);
   object["replayed_launches"] = known_if(ready, broker.replayed_launches);
   object["refused_calls"] = known_if(ready, refused);
   return object;
 }
 
-Json describe(const Survey& survey, const BrokerStatus& broker, const ClientStatus& client) {
+Json describe(const Survey& survey, const SurveyedBroker& broker, const ClientStatus& client) {
+  const ClientDetails& details = broker.client_details.at(client.session);
   Json object = identity(broker);
   object["session"] = client.session;
   object["pid"] = client.pid;
@@ -70,19 +76,22 @@ Json describe(const Survey& survey, const BrokerStatus& broker, const ClientStat
   object["launches"] = client.launches;
   object["refused_call_count"] = client.refused_calls;
   object["age_seconds"] = client.seconds;
+  object["recover"] = details.recover;
+  object["faults"] = details.faults;
+  object["not_restorable"] = text(details.not_restorable);
   return object;
 }
 
 Json with_brokers(const Survey& survey) {
   Json report = {{"brokers", Json::array()}};
-  for (const BrokerStatus& broker : survey.brokers) report["brokers"].push_back(describe(broker));
+  for (const SurveyedBroker& broker : survey.brokers) report["brokers"].push_back(describe(broker));
   return report;
 }
 
 Json with_clients(const Survey& survey, const Rates* rates) {
   Json report = with_brokers(survey);
   Json& clients = report["clients"] = Json::array();
-  for (const BrokerStatus& broker : survey.brokers) {
+  for (const SurveyedBroker& broker : survey.brokers) {
     for (const ClientStatus& client : broker.clients) {
       clients.push_back(describe(survey, broker, client));
       if (rates == nullptr) continue;
@@ -108,6 +117,18 @@ std::string kills_json(const std::vector<KillResult>& results) {
     list.push_back({{"pid", pid}, {"killed", error.empty()}, {"error", text(error)}});
   }
   return Json{{"processes", list}}.dump(2);
+}
+
+std::string restarts_json(const std::vector<RestartOutcome>& outcomes) {
+  Json list = Json::array();
+  for (const auto& [broker, result, error] : outcomes) {
+    list.push_back(identity(broker));
+    list.back()["restarted"] = error.empty();
+    list.back()["sessions_restored"] = known_if(error.empty(), result.sessions_restored);
+    list.back()["sessions_lost"] = known_if(error.empty(), result.sessions_lost);
+    list.back()["error"] = text(error);
+  }
+  return Json{{"brokers", list}}.dump(2);
 }
 
 std::string stops_json(const std::vector<StopResult>& results) {

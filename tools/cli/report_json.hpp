@@ -16,6 +16,7 @@ namespace ctxbroker::cli {
 [[nodiscard]] std::string frame_json(const Survey& survey, const Rates& rates);
 [[nodiscard]] std::string brokers_json(const Survey& survey);
 [[nodiscard]] std::string kills_json(const std::vector<KillResult>& results);
+[[nodiscard]] std::string restarts_json(const std::vector<RestartOutcome>& outcomes);
 [[nodiscard]] std::string stops_json(const std::vector<StopResult>& results);
 [[nodiscard]] std::string findings_json(const std::vector<Finding>& findings);
 

@@ -49,9 +49,31 @@ std::string limit_of(const ClientStatus& client) {
   return round_size(client.limited_bytes) + '/' + round_size(client.limit_bytes);
 }
 
+/// What faults have done to the client, and would do.
+std::string notes_on(const ClientDetails& details) {
+  std::string notes;
+  const auto add = [&](const std::string& note) { notes += (notes.empty() ? "" : "; ") + note; };
+  if (details.recover) add("--recover");
+  if (details.faults != 0) add("outlived " + counted(details.faults, "fault"));
+  if (!details.not_restorable.empty()) {
+    add("could not be restored in a new worker: " + printable(details.not_restorable));
+  }
+  return notes;
+}
+
+/// Puts a column before the last one, unless all its cells are empty.
+void add_if_used(std::vector<Column>& columns, std::vector<Lines>& rows, const Column& column,
+                 const Lines& cells) {
+  if (std::ranges::all_of(cells, &std::string::empty)) return;
+  columns.insert(columns.end() - 1, column);
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    rows[index].insert(rows[index].end() - 1, cells[index]);
+  }
+}
+
 /// With `rates`, for `top`.
 Lines client_table(const Survey& survey, const Rates* rates, std::size_t width) {
-  const std::vector<Column> columns{
+  std::vector<Column> columns{
       {.heading = "PID", .numeric = true},
       {.heading = "JOB", .expendable = 6},
       {.heading = "BROKER", .expendable = 5},
@@ -67,8 +89,8 @@ Lines client_table(const Survey& survey, const Rates* rates, std::size_t width) 
       {.heading = "WAITING FOR", .expendable = 9, .caption = "waiting for "},
       {.heading = "COMMAND"}};
 
-  std::vector<std::pair<const BrokerStatus*, const ClientStatus*>> clients;
-  for (const BrokerStatus& broker : survey.brokers) {
+  std::vector<std::pair<const SurveyedBroker*, const ClientStatus*>> clients;
+  for (const SurveyedBroker& broker : survey.brokers) {
     for (const ClientStatus& client : broker.clients) clients.emplace_back(&broker, &client);
   }
   if (clients.empty()) return {};
@@ -78,6 +100,7 @@ Lines client_table(const Survey& survey, const Rates* rates, std::size_t width) 
   }
 
   std::vector<Lines> rows;
+  Lines notes;
   bool marked = false;
   for (const auto& [broker, client] : clients) {
     const bool several = survey.on_several_devices.contains(client->pid);
@@ -90,7 +113,9 @@ Lines client_table(const Survey& survey, const Rates* rates, std::size_t width) 
                           : to_string(client->launches),
          state_of(*client), printable(client->waiting_for),
          printable(client->command.empty() ? client->name : client->command)});
+    notes.push_back(notes_on(broker->client_details.at(client->session)));
   }
+  add_if_used(columns, rows, {.heading = "NOTES", .expendable = 10, .caption = "notes: "}, notes);
   Lines lines = lay_out(columns, rows, width);
   if (marked)
     lines.emplace_back("* Has used several devices. In a rank, that is often a stray cuda:0.");
@@ -101,7 +126,7 @@ std::string memory_of(const BrokerStatus& broker) {
   return round_size(broker.device_bytes) + " of " + round_size(broker.device_memory_bytes);
 }
 
-void add_broker(Lines& lines, const BrokerStatus& broker) {
+void add_broker(Lines& lines, const SurveyedBroker& broker) {
   const auto add = [&](const char* label, const std::string& value) {
     if (!value.empty()) lines.push_back("  " + padded(label, 17) + printable(value));
   };
@@ -112,11 +137,14 @@ void add_broker(Lines& lines, const BrokerStatus& broker) {
                  (broker.worker_pid == 0 ? "" : ", worker " + to_string(broker.worker_pid)));
   if (broker.state == BrokerState::kReady) {
     add("memory", memory_of(broker));
+    add("kernel stacks", round_size(broker.details.stack_bytes) + " beyond the default");
+    add("device heap", round_size(broker.details.heap_bytes));
     add("clients", to_string(broker.clients.size()) + " of at most " +
                        to_string(broker.max_sessions) + "; " + to_string(broker.sessions_served) +
                        " since it started");
     add("contexts spared", to_string(broker.contexts_spared));
     add("launches", to_string(broker.launches));
+    add("asserts survived", to_string(broker.details.contained_asserts));
     std::string refused;
     for (const auto& [call, count] : broker.refused_calls) {
       refused += (refused.empty() ? "" : ", ") + call + " (" + to_string(count) + ')';
@@ -131,6 +159,10 @@ void add_broker(Lines& lines, const BrokerStatus& broker) {
   if (has_history(broker)) {
     add("running for", age(broker.seconds));
     add("restarts", to_string(broker.restarts));
+    if (broker.restarts != 0) {
+      add("last restart",
+          restart_text(broker.details.sessions_restored, broker.details.sessions_lost));
+    }
     add("last fault", broker.last_fault);
   }
   add("log", broker.log_file);
@@ -142,6 +174,10 @@ std::string no_broker_text(const Survey& survey) {
   if (survey.filtered_out == 0) return "No broker runs in " + printable(socket_folder()) + '.';
   return "No broker matches; `ctxbroker status` lists the " + to_string(survey.filtered_out) +
          " that " + (survey.filtered_out == 1 ? "runs." : "run.");
+}
+
+std::string restart_text(std::uint64_t restored, std::uint64_t lost) {
+  return counted(restored, "session") + " restored, " + to_string(lost) + " lost";
 }
 
 Lines unlisted_text(const Survey& survey) {
@@ -185,7 +221,7 @@ Lines frame_text(const Survey& survey, const Rates& rates, std::size_t width) {
 Lines brokers_text(const Survey& survey) {
   if (survey.brokers.empty()) return {no_broker_text(survey)};
   Lines lines;
-  for (const BrokerStatus& broker : survey.brokers) {
+  for (const SurveyedBroker& broker : survey.brokers) {
     if (!lines.empty()) lines.emplace_back();
     add_broker(lines, broker);
   }

@@ -15,6 +15,9 @@ namespace ctxbroker::cli {
 /// A line for each broker that cannot list its clients.
 [[nodiscard]] Lines unlisted_text(const Survey& survey);
 
+/// Such as "3 sessions restored, 0 lost".
+[[nodiscard]] std::string restart_text(std::uint64_t restored, std::uint64_t lost);
+
 /// For `ps`: a table of the clients.
 [[nodiscard]] Lines clients_text(const Survey& survey, std::size_t width);
 

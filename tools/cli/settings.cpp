@@ -220,6 +220,7 @@ Settings settle(const Choices& choices, const fs::path& drop_ins) {
     variables.push_back({"CTXBROKER_LIMITS", limits_with(*choices.memory, brokers)});
   }
   if (choices.priority) variables.push_back({"CTXBROKER_PRIORITY", *choices.priority});
+  if (choices.recover) variables.push_back({"CTXBROKER_RECOVER", *choices.recover ? "1" : "0"});
   return settings;
 }
 

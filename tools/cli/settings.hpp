@@ -20,6 +20,7 @@ struct Choices {
   std::optional<tools::MemoryAmount> memory;
   std::optional<std::string> priority;
   bool private_broker = false;
+  std::optional<bool> recover;
 };
 
 struct Variable {

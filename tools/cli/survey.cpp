@@ -9,7 +9,15 @@
 namespace ctxbroker::cli {
 namespace {
 
-std::set<int> pids_on_several_devices(const std::vector<BrokerStatus>& brokers) {
+SurveyedBroker copy_of(const BrokerReport& report) {
+  SurveyedBroker broker{report.status(), report.details()};
+  for (const ClientStatus& client : broker.clients) {
+    broker.client_details[client.session] = report.details(client);
+  }
+  return broker;
+}
+
+std::set<int> pids_on_several_devices(const std::vector<SurveyedBroker>& brokers) {
   std::map<int, std::set<std::string>> gpus;
   std::map<int, std::set<int>> devices;
   std::set<int> pids;
@@ -52,7 +60,8 @@ bool GpuChoice::matches(const BrokerStatus& broker) const {
 }
 
 Survey take_survey(const Filter& filter) {
-  Survey survey{.brokers = list_brokers()};
+  Survey survey;
+  for (const BrokerReport& report : report_brokers()) survey.brokers.push_back(copy_of(report));
   survey.on_several_devices = pids_on_several_devices(survey.brokers);
   survey.filtered_out = std::erase_if(
       survey.brokers, [&](const BrokerStatus& broker) { return !passes(filter, broker); });

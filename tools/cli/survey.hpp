@@ -33,8 +33,14 @@ struct Filter {
   std::optional<Backend> backend;
 };
 
+/// A copy of a BrokerReport, whose clients can be sorted.
+struct SurveyedBroker : BrokerStatus {
+  BrokerDetails details;
+  std::map<std::uint64_t, ClientDetails> client_details;  ///< By session.
+};
+
 struct Survey {
-  std::vector<BrokerStatus> brokers;
+  std::vector<SurveyedBroker> brokers;
   std::size_t filtered_out = 0;
   /// The pids that have used more than one device or GPU, on any broker, filtered out or not.
   std::set<int> on_several_devices;

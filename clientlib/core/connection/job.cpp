@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <cctype>
 #include <charconv>
 
 #include "clientlib/core/base/common.hpp"
@@ -17,6 +18,15 @@ ipc::Priority read_priority(std::string_view word) {
   if (word == "high") return ipc::Priority::kHigh;
   throw Failure(Code::kInvalidValue, "CTXBROKER_PRIORITY takes low, normal or high, not '",
                 ipc::printable(word), "'");
+}
+
+bool read_recover(std::string_view word) {
+  std::string lower(word);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  if (lower == "1" || lower == "true" || lower == "yes" || lower == "on") return true;
+  if (lower == "0" || lower == "false" || lower == "no" || lower == "off") return false;
+  throw Failure(Code::kInvalidValue, "CTXBROKER_RECOVER takes 1 or 0, not '", ipc::printable(word),
+                "'");
 }
 
 ipc::MemoryLimit read_limit(std::string_view entry) {
@@ -49,7 +59,8 @@ void read_words(const char* path, ipc::FixedText<N>& into) {
 }  // namespace
 
 ipc::JobTerms job_terms() {
-  ipc::JobTerms terms{.priority = read_priority(util::setting("CTXBROKER_PRIORITY"))};
+  ipc::JobTerms terms{.priority = read_priority(util::setting("CTXBROKER_PRIORITY")),
+                      .recover = read_recover(util::setting("CTXBROKER_RECOVER", "0")) ? 1U : 0U};
   terms.id.set(util::setting("CTXBROKER_JOB"));
   std::size_t count = 0;
   for (std::string_view list = util::setting("CTXBROKER_LIMITS"); !list.empty(); ++count) {

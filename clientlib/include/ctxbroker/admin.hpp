@@ -7,10 +7,14 @@
 #include <ctxbroker/export.hpp>
 #include <ctxbroker/session.hpp>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace ctxbroker {
+
+// Programs hold ClientStatus, BrokerStatus and RestartResult by value, so these never change.
+// A new fact goes at the end of ClientDetails or BrokerDetails.
 
 /// One session. Its texts hold no control characters: those stand as \xNN.
 struct ClientStatus {
@@ -39,7 +43,7 @@ struct ClientStatus {
 enum class BrokerState {
   kStarting,
   kReady,
-  kRestarting,    ///< After a fault. New clients wait.
+  kRestarting,    ///< After a fault, or on request. New clients wait.
   kUnresponsive,  ///< The supervisor or its worker did not answer within two seconds.
   kOtherVersion,  ///< It speaks another protocol. Only its names, `pid` and `release` are known.
 };
@@ -61,8 +65,8 @@ struct BrokerStatus {
   double seconds = 0;    ///< Since it started.
   std::uint64_t sessions_served = 0;
   std::uint64_t max_sessions = 0;
-  std::uint64_t restarts = 0;
-  std::string last_fault;  ///< What the clients were told at the last restart.
+  std::uint64_t restarts = 0;  ///< For any cause, a request too.
+  std::string last_fault;      ///< What the clients were told at the last fault.
 
   // The rest is known only while it is ready, and counts from the last restart.
 
@@ -75,11 +79,64 @@ struct BrokerStatus {
   std::vector<ClientStatus> clients;
 };
 
+/// More about a session. Later releases add fields at the end, so the library gives it out only by
+/// reference, and never takes one.
+struct ClientDetails {
+  /// Why a new worker could not take the session over. Empty if one could.
+  std::string not_restorable;
+  bool recover = false;      ///< Whether it goes on after a fault has hit it.
+  std::uint64_t faults = 0;  ///< That have hit it, and that it has outlived.
+};
+
+/// More about a broker. It grows as ClientDetails does.
+struct BrokerDetails {
+  /// Of the last restart: the sessions that the new worker took over, and those that got an error.
+  std::uint64_t sessions_restored = 0;
+  std::uint64_t sessions_lost = 0;
+
+  // These three are known only while it is ready, and count from the last restart.
+
+  std::size_t stack_bytes = 0;  ///< What the context holds for kernels' stacks beyond the default.
+  std::size_t heap_bytes = 0;   ///< What it holds for their `malloc`.
+  std::uint64_t contained_asserts = 0;  ///< The device asserts that the context has survived.
+};
+
+/// All that a broker said in one answer. It never changes, and copies share it. A reference that it
+/// returns is valid while a copy lives.
+class CTXBROKER_API BrokerReport {
+ public:
+  struct Contents;
+  /// For the library. Programs call report_brokers().
+  explicit BrokerReport(std::shared_ptr<const Contents> contents);
+
+  [[nodiscard]] const BrokerStatus& status() const;
+  [[nodiscard]] const BrokerDetails& details() const;
+  /// Of the client with this session's number. Throws kNotFound unless status() lists one.
+  [[nodiscard]] const ClientDetails& details(const ClientStatus& client) const;
+
+ private:
+  std::shared_ptr<const Contents> contents_;
+};
+
+struct RestartResult {
+  std::uint64_t sessions_restored = 0;
+  std::uint64_t sessions_lost = 0;
+};
+
 /// Where brokers keep their sockets and logs. Throws kSystem, with the cure, if it is unfit.
 [[nodiscard]] CTXBROKER_API std::string socket_folder();
 
 /// The brokers that run in socket_folder().
 [[nodiscard]] CTXBROKER_API std::vector<BrokerStatus> list_brokers();
+
+/// The same brokers, with their details.
+[[nodiscard]] CTXBROKER_API std::vector<BrokerReport> report_brokers();
+
+/// Drains every session and replaces the worker. Returns when the new worker serves, and waits up
+/// to 400 s for that. Without `force`, throws with the reason if a session could not be restored or
+/// a kernel does not end. With it, those sessions are lost. Throws kNotFound if the broker has
+/// ended, and kInvalidArgument if it does not answer or is another version.
+CTXBROKER_API RestartResult restart_broker(const BrokerStatus& broker, bool force = false);
 
 /// Returns when the broker has ended. Without `force`, throws kInvalidArgument if it has clients or
 /// cannot say. With it, a broker that does not answer is ended by signals.

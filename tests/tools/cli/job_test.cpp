@@ -1,4 +1,4 @@
-// --memory, --priority and --private.
+// --memory, --priority, --private and --recover.
 #include "tests/tools/cli/operator.hpp"
 
 namespace ctxbroker::test {
@@ -72,6 +72,37 @@ TEST_F(JobOptions, TheBrokerHearsOfThem) {
   EXPECT_EQ(client["limit_bytes"], 64 << 20);
   EXPECT_EQ(client["limit_used_bytes"], 6 << 20);
   EXPECT_TRUE(client["job"].is_string());
+}
+
+TEST_F(JobOptions, RecoverHoldsInNestedRunsUnlessOneTurnsItOff) {
+  const std::string show = "-- printenv CTXBROKER_RECOVER";
+  EXPECT_EQ(launched(show), "");
+  EXPECT_EQ(launched("--recover " + show), "1\n");
+  EXPECT_EQ(launched("--recover -- ctxbroker run " + show), "1\n");
+  EXPECT_EQ(launched("--recover -- ctxbroker run --recover=false " + show), "0\n");
+  EXPECT_THAT(launched("--recover=maybe " + show), HasSubstr("--recover"));
+  EXPECT_EQ(report({"env", "--recover"})["CTXBROKER_RECOVER"], "1");
+}
+
+TEST_F(JobOptions, RecoverRefusesAWordThatIsNeitherYesNorNo) {
+  for (const std::string word : {"", "1", "0", "True", "false", "YES", "no", "on", "Off"}) {
+    output({"run", "--", "true"}, 0, {"CTXBROKER_RECOVER=" + word});
+  }
+  const Outcome outcome = run(ctxbroker({"run", "--", "true"}), {"CTXBROKER_RECOVER=2\x1b"});
+  EXPECT_EQ(outcome.status, 125);
+  EXPECT_THAT(outcome.err, HasSubstr(R"(CTXBROKER_RECOVER takes 1 or 0, not '2\x1b')"));
+}
+
+TEST_F(JobOptions, TheBrokerHearsOfRecover) {
+  const auto shown = [&](const std::string& word) {
+    const Process attached = client({"CTXBROKER_RECOVER=" + word});
+    for (const json& each : report({"ps"})["clients"].get<std::vector<json>>()) {
+      if (each.at("pid") == attached.pid()) return each.at("recover");
+    }
+    return json();
+  };
+  for (const char* word : {"1", "True", "YES", "on"}) EXPECT_EQ(shown(word), true) << word;
+  for (const char* word : {"", "0", "false", "no", "Off"}) EXPECT_EQ(shown(word), false) << word;
 }
 
 TEST_F(JobOptions, PrivateBrokersGoWithTheirCommand) {

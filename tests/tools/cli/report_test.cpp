@@ -44,7 +44,7 @@ class Reports : public Operator {
 };
 
 TEST_F(Reports, SayThatNoBrokerRunsAndStartNone) {
-  for (const std::string command : {"ps", "top", "status", "stop"}) {
+  for (const std::string command : {"ps", "top", "status", "restart", "stop"}) {
     const int status = command == "status" ? 3 : 0;
     EXPECT_EQ(output({command}, status), "No broker runs in " + sockets().string() + ".\n");
     EXPECT_EQ(report({command}, status)["brokers"], json::array());
@@ -69,6 +69,8 @@ TEST_F(Reports, ShowWhatAClientHolds) {
   EXPECT_EQ(client["device_bytes"], 6 << 20);
   EXPECT_GE(client["pinned_bytes"], 4 << 20);
   EXPECT_EQ(client["waiting_for"], nullptr);
+  EXPECT_EQ(client["not_restorable"], nullptr);
+  EXPECT_THAT(output({"ps"}), Not(HasSubstr("NOTES")));
   EXPECT_THAT(output({"ps"}), ContainsRegex(std::to_string(holder.pid()) +
                                             " +night +default +host-0 .* 6 MiB .* 6 MiB/1 GiB +0 "
                                             "+idle +- +.*cli_test"));
@@ -199,7 +201,7 @@ TEST_F(Reports, TopPrintsPlainFramesToAFile) {
 
 TEST(LaunchRates, CountFromTheLastFrameOrFromAttaching) {
   const cli::Survey before{
-      {{.pid = 7, .clients = {{.session = 1, .launches = 100, .seconds = 5}}}}};
+      {{{.pid = 7, .clients = {{.session = 1, .launches = 100, .seconds = 5}}}}}};
   cli::Survey now = before;
   now.brokers[0].clients = {{.session = 1, .launches = 700, .seconds = 7},
                             {.session = 2, .launches = 50, .seconds = 0.5},

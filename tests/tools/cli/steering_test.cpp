@@ -1,4 +1,4 @@
-// `ctxbroker kill` and `stop`.
+// `ctxbroker kill`, `restart` and `stop`.
 #include <csignal>
 
 #include "tests/tools/cli/operator.hpp"
@@ -55,8 +55,39 @@ TEST_F(Steering, RefusesBadInput) {
     EXPECT_TRUE(failed_with(run(ctxbroker({"kill", pid})), "PID takes a whole number"));
   }
   EXPECT_TRUE(failed_with(run(ctxbroker({"kill", "12", "--job", "a"})), "excludes"));
-  EXPECT_TRUE(failed_with(run(ctxbroker({"stop", "--all", "--broker", "a"})), "excludes"));
-  EXPECT_TRUE(failed_with(run(ctxbroker({"stop", "--broker", ""})), "--broker takes"));
+  for (const char* command : {"restart", "stop"}) {
+    EXPECT_TRUE(failed_with(run(ctxbroker({command, "--all", "--broker", "a"})), "excludes"));
+    EXPECT_TRUE(failed_with(run(ctxbroker({command, "--broker", ""})), "--broker takes"));
+  }
+}
+
+TEST_F(Steering, RestartReplacesTheWorkerAndKeepsTheSessions) {
+  const Session session;
+  const Buffer buffer(session, 4);
+  session.stream().fill(buffer, 7);
+  const BrokerStatus before = status_of(session);
+  ASSERT_EQ(output({"restart"}),
+            "Restarted broker default on host-0: 1 session restored, 0 lost.\n");
+  EXPECT_EQ(session.stream().download<int>(buffer).at(0), 7);
+  json after = report({"status"})["brokers"][0];
+  EXPECT_EQ(after["pid"], before.pid);
+  EXPECT_NE(after["worker_pid"], before.worker_pid);
+  EXPECT_EQ(after["restarts"], 1);
+  EXPECT_EQ(after["sessions_restored"], 1);
+  EXPECT_EQ(after["last_fault"], nullptr);
+}
+
+TEST_F(Steering, RestartKeepsTheLastFault) {
+  std::ignore = Session();
+  kill(list_brokers().at(0).worker_pid, SIGKILL);
+  BrokerStatus faulted;
+  ASSERT_TRUE(eventually([&] {
+    faulted = list_brokers().at(0);
+    return faulted.restarts == 1 && faulted.state == BrokerState::kReady;
+  }));
+  restart_broker(faulted);
+  EXPECT_EQ(list_brokers().at(0).restarts, 2U);
+  EXPECT_EQ(list_brokers().at(0).last_fault, faulted.last_fault);
 }
 
 TEST_F(Steering, StopRefusesWhileClientsAreAttachedUnlessForced) {
