@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import gpu, jobs, memory, programs, suites
-from harness.catalog import ENDINGS, JOBS, MANY_RANKS, PROGRAMS, SUITES
+from harness import faults, gpu, jobs, memory, programs, suites
+from harness.catalog import ENDINGS, FAULT_JOBS, JOBS, MANY_RANKS, PROGRAMS, SUITES
 from harness.launcher import Launcher
 from harness.native_cache import NativeCache
 from harness.report import Report
@@ -26,12 +26,13 @@ GROUPS = {
     "memory": ["memory"],
     "suites": list(SUITES),
     "jobs": [*JOBS, MANY_RANKS, *ENDINGS],
+    "faults": list(FAULT_JOBS),
 }
-PHASES = {"programs": programs, "memory": memory, "suites": suites, "jobs": jobs}
+PHASES = {"programs": programs, "memory": memory, "suites": suites, "jobs": jobs, "faults": faults}
 
 
 def parse_arguments():
-    known = [*GROUPS, *PROGRAMS, *SUITES, *GROUPS["jobs"]]
+    known = [*GROUPS, *PROGRAMS, *SUITES, *GROUPS["jobs"], *FAULT_JOBS]
     parser = argparse.ArgumentParser(description=__doc__, epilog="names: " + " ".join(known))
     add = parser.add_argument
     build = Path(__file__).resolve().parents[2] / "build"
@@ -41,6 +42,7 @@ def parse_arguments():
     add("--native-cache", type=Path, metavar="FILE", help="keeps native results between runs")
     add("--timeout", type=float, default=90, metavar="SECONDS", help="for a program, shard or job")
     add("--native-only", action="store_true", help="run the native half alone, to fill the cache")
+    add("--full-size", action="store_true", help="more faults, and missed times fail those jobs")
     add("names", nargs="*", metavar="NAME", help="default: " + " ".join(GROUPS))
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
@@ -68,7 +70,7 @@ def main():
     report.say(model)
     with (
         tempfile.TemporaryDirectory(prefix="ctxbroker-programs-") as scratch,
-        Launcher(ctxbroker, Path(scratch), arguments.jobs, arguments.timeout, report) as launcher,
+        Launcher(ctxbroker, Path(scratch), arguments, report) as launcher,
     ):
         for group, phase in PHASES.items():
             if names := [name for name in GROUPS[group] if name in arguments.names]:

@@ -10,8 +10,11 @@ SHARED = "shared"
 
 
 def holder(lock):
-    """The pid of the broker that holds this lock. The pid in a free lock is stale."""
-    with lock.open() as file:
+    """The pid of the broker that holds this lock. The pid in a free lock is stale.
+
+    A private broker removes its lock and its log when it ends, which may be at any moment.
+    """
+    with contextlib.suppress(FileNotFoundError), lock.open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -53,5 +56,6 @@ class Brokers:
             while self.running(name) and time.monotonic() < deadline:
                 time.sleep(0.05)
         for log in self.logs(name):
-            self.report.log(f"broker {log.name}", log.read_text(errors="replace"))
-            log.unlink()
+            with contextlib.suppress(FileNotFoundError):
+                self.report.log(f"broker {log.name}", log.read_text(errors="replace"))
+                log.unlink()

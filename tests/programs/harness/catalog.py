@@ -132,3 +132,21 @@ JOBS = {
 }
 MANY_RANKS = "many_ranks"
 ENDINGS = ["rank_raises", "ctrl_c"]
+
+FAULT_FOLDER = Path(__file__).resolve().parents[1] / "faults"
+
+
+@dataclass(frozen=True)
+class FaultJob:
+    options: tuple = ()  # For `ctxbroker run`.
+    timed: bool = False  # It has targets for its times, so it gets the GPU to itself.
+
+
+# Each name is a script of faults/.
+FAULT_JOBS = {
+    "asserts": FaultJob(("--devices", 2), timed=True),
+    "hard_faults": FaultJob(("--devices", 2), timed=True),
+    "restarts": FaultJob(("--devices", 2)),
+    "recover": FaultJob(("--recover",)),
+    "device_output": FaultJob(),
+}

@@ -73,13 +73,14 @@ def explain(status, output):
 class Launcher:
     """Without a path to ctxbroker, it has a native side only."""
 
-    def __init__(self, ctxbroker, scratch, jobs, timeout, report):
+    def __init__(self, ctxbroker, scratch, arguments, report):
         self.ctxbroker = ctxbroker
         self.scratch = scratch
-        self.timeout = timeout
+        self.timeout = arguments.timeout
+        self.full_size = arguments.full_size
         self.report = report
         self.brokers = Brokers(scratch / "sockets", report)
-        self.pool = ThreadPoolExecutor(jobs)
+        self.pool = ThreadPoolExecutor(arguments.jobs)
         self.numbers = itertools.count()
         self.lock = threading.Lock()
         self.children = set()
