@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <limits>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -81,10 +82,14 @@ void add_choices(CLI::App& app, Choices& choices) {
         }
         choices.priority = word;
       });
-  app.add_flag(
-         "--recover", choices.recover,
-         "After a GPU fault, give the error once and go on (default: $CTXBROKER_RECOVER, else off)")
-      ->force_callback(false);  // Or CLI11 would store false when the flag is absent.
+  // CLI11 would fill an optional even when the flag is absent, and nested runs inherit that case.
+  const auto recover = std::make_shared<bool>();
+  const CLI::Option* const recover_flag = app.add_flag(
+      "--recover", *recover,
+      "After a GPU fault, give the error once and go on (default: $CTXBROKER_RECOVER, else off)");
+  app.callback([&choices, recover, recover_flag] {
+    if (recover_flag->count() != 0) choices.recover = *recover;
+  });
   CLI::Option* const broker = add_value(
       app, "--broker", "NAME", "The broker to use (default: $CTXBROKER_NAME, else default)",
       [&](const std::string& name) { choices.broker = name; });
