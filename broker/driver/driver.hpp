@@ -57,7 +57,7 @@ class KernelOutput {
   /// The text since the last call. It has all that finished kernels have printed.
   [[nodiscard]] virtual std::string take_printed() = 0;
   /// The lines of the asserts that have failed since release(), as NVIDIA's driver words them.
-  /// Empty if none has, which costs no call to find out.
+  /// Empty if none has, which costs no call to find out, and while a release() lasts.
   [[nodiscard]] virtual std::string failed_asserts() = 0;
   /// Lets the failing threads leave. Until the lease ends, so do those that fail later. End it only
   /// when the session's work has finished.
@@ -115,10 +115,17 @@ struct JitLog {
   std::string info, error;
 };
 
+/// Device memory of ImageFacts::storage_bytes for an image's writable variables.
+struct VariablePlace {
+  Address address = 0;       ///< If 0, the driver places the variables.
+  bool initialized = false;  ///< Otherwise DriverModule::place() writes their initial values.
+};
+
 struct ModuleSource {
   /// An image, then any that were prelinked with it. Each is followed by a NUL.
   std::vector<std::vector<std::byte>> images;
   std::vector<ipc::JitOption> options;
+  VariablePlace variables;
 };
 
 class DriverLinker {

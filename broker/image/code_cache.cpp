@@ -11,23 +11,25 @@ CodeCache::Use CodeCache::find(const ipc::ImageKey& key) {
 CodeCache::Use CodeCache::add(Bytes blob, std::vector<ipc::JitOption> options, JitLog& log) {
   const ipc::ImageKey key = ipc::key_of_image({&blob, 1}, options);
   Entry entry{std::make_shared<PreparedImage>(prepare_image(driver_, blob, std::move(options)))};
-  if (entry.image->shareable()) entry.shared = load(entry.image, log);
+  if (entry.image->shareable()) entry.shared = load(entry.image, log, {});
   const std::lock_guard lock(mutex_);
   // Of two sessions that sent it at once, the later one uses the earlier one's.
   return use_locked(key, slots_.try_emplace(key, Slot{entry, 0, unused_.end()}).first->second);
 }
 
 std::shared_ptr<LoadedImage> CodeCache::copy_for_session(const Use& entry, JitLog& log,
-                                                         VariableStorage /*storage*/) {
-  std::shared_ptr<LoadedImage> copy = entry->shared ? entry->shared : load(entry->image, log);
+                                                         VariableStorage storage) {
+  std::shared_ptr<LoadedImage> copy =
+      entry->shared ? entry->shared : load(entry->image, log, std::move(storage));
   if (entry->image->facts) log = entry->image->log;
   LoadedImage* const view = copy.get();
   return {std::make_shared<std::pair<Use, Lease>>(entry, std::move(copy)), view};
 }
 
 std::shared_ptr<LoadedImage> CodeCache::load(std::shared_ptr<const PreparedImage> image,
-                                             JitLog& log) {
-  auto loaded = std::make_shared<LoadedImage>(driver_, coordinator_, image, log);
+                                             JitLog& log, VariableStorage storage) {
+  auto loaded =
+      std::make_shared<LoadedImage>(driver_, coordinator_, image, log, std::move(storage));
   LoadedImage* const view = loaded.get();
   return {deferred_release_.adopt(std::move(loaded), std::move(image)), view};
 }

@@ -50,7 +50,7 @@ class CodeCache {
   };
 
   [[nodiscard]] std::shared_ptr<LoadedImage> load(std::shared_ptr<const PreparedImage> image,
-                                                  JitLog& log);
+                                                  JitLog& log, VariableStorage storage);
   [[nodiscard]] Use use_locked(const ipc::ImageKey& key, Slot& slot);
   void end_use(const ipc::ImageKey& key);
 

@@ -3,7 +3,10 @@
 #include <charconv>
 #include <set>
 
-#include "broker/image/elf_file.hpp"
+#include "broker/driver/cubin_attributes.hpp"
+#include "broker/driver/cubin_editor.hpp"
+#include "broker/driver/cubin_variables.hpp"
+#include "broker/driver/host/library_copy.hpp"
 
 namespace ctxbroker::broker {
 namespace {
@@ -50,6 +53,10 @@ bool is_table_of_nvidia(std::string_view name) {
                        "mrg32k3aM2Seq", "mrg32k3aM2SubSeq"});
 }
 
+bool is_unchanging(const Symbol& symbol) {
+  return is_string(symbol) || is_empty_object(symbol) || is_table_of_nvidia(symbol.name);
+}
+
 /// Whether the section holds memory that outlives a launch, and that a kernel or the host can
 /// write. Bank 0 of the constants has parameters, and banks 2 and 4 are the compiler's. From
 /// sm_100, a section named .nv.merc.* is a second view of another.
@@ -69,7 +76,7 @@ std::string_view first_device_variable(const ElfFile& elf) {
     if (symbol.section == nullptr) {  // As references to textures are.
       if (!symbol.name.empty() && !name.starts_with(".nv.reservedSmem.")) return name;
     } else if (holds_device_variables(*symbol.section)) {
-      if (!is_string(symbol) && !is_empty_object(symbol) && !is_table_of_nvidia(name)) return name;
+      if (!is_unchanging(symbol)) return name;
       explained.insert(symbol.section);
     }
   }
@@ -81,41 +88,63 @@ std::string_view first_device_variable(const ElfFile& elf) {
 }
 
 /// The services among the undefined symbols that a kernel's list of attributes names.
-std::uint32_t services_in(Bytes attributes, const ElfFile& elf) {
-  struct Attribute {
-    std::uint8_t format, id;
-    std::uint16_t value;
-  };
-  constexpr std::uint8_t kValueIsSize = 4, kExternalSymbols = 0x0f;
+std::uint32_t services_in(const ElfFile::Section& attributes, const ElfFile& elf) {
   std::uint32_t services = 0;
-  while (!attributes.empty()) {
-    const auto attribute = ipc::take<Attribute>(attributes);
-    if (attribute.format != kValueIsSize) continue;
-    Bytes indices = ipc::take_bytes(attributes, attribute.value);
-    if (attribute.id != kExternalSymbols) continue;
-    for (const std::uint32_t index : ipc::take_many<std::uint32_t>(indices)) {
-      const std::string_view name = index < elf.symbols.size() ? elf.symbols[index].name : "";
-      if (is_any(name, {"__assertfail", "vprintf"})) services |= kDeviceOutput;
-      if (is_any(name, {"malloc", "free"})) services |= kDeviceHeap;
-    }
+  for (const std::string_view name : external_symbols(attributes, elf)) {
+    if (is_any(name, {"__assertfail", "vprintf"})) services |= kDeviceOutput;
+    if (is_any(name, {"malloc", "free"})) services |= kDeviceHeap;
   }
   return services;
 }
 
+/// Whether the variables that a VariableStorage would hold can change, or `__constant__` ones,
+/// which the caller copies, point to them.
+bool needs_storage(const ElfFile& elf) {
+  const auto is_writable = [](const ElfFile::Section* section) {
+    return section != nullptr && holds_writable_variables(*section);
+  };
+  const auto changes = [&](const Symbol& symbol) {
+    return is_writable(symbol.section) && ELF64_ST_TYPE(symbol.entry.st_info) != STT_SECTION &&
+           !is_unchanging(symbol);
+  };
+  const auto is_kept = [&](const Relocation& relocation) {
+    return is_writable(relocation.symbol->section) && holds_device_variables(*relocation.target);
+  };
+  const auto is_unexplained = [&](const ElfFile::Section& section) {
+    return is_writable(&section) && std::ranges::none_of(elf.symbols, [&](const Symbol& symbol) {
+             return symbol.section == &section && is_unchanging(symbol);
+           });
+  };
+  return std::ranges::any_of(elf.symbols, changes) ||
+         std::ranges::any_of(relocations_of(elf), is_kept) ||
+         std::ranges::any_of(elf.sections, is_unexplained);
+}
+
+/// Fills in what `measure` finds out. It throws the reason why the image is not restorable.
+template <class Measure>
+void note_storage(ImageFacts& facts, const Measure& measure) {
+  try {
+    facts.storage_bytes = measure();
+  } catch (const Failure& failure) {
+    facts.not_restorable = failure.what();
+  }
+}
+
 ImageFacts facts_of_cubin(const ElfFile& elf) {
-  constexpr std::uint8_t kIsKernel = 0x10;  // In st_other.
-  constexpr std::string_view kAttributesOf = ".nv.info.";
   ImageFacts facts{.variable = std::string(first_device_variable(elf))};
   for (const Symbol& symbol : elf.symbols) {
-    if (ELF64_ST_TYPE(symbol.entry.st_info) == STT_FUNC && (symbol.entry.st_other & kIsKernel) != 0)
-      facts.kernels.emplace(symbol.name, 0);
+    if (is_kernel(symbol)) facts.kernels.emplace(symbol.name, 0);
   }
   for (const ElfFile::Section& section : elf.sections) {
     if (!section.name.starts_with(kAttributesOf)) continue;
     if (const auto kernel = facts.kernels.find(section.name.substr(kAttributesOf.size()));
         kernel != facts.kernels.end())
-      kernel->second = services_in(section.contents, elf);
+      kernel->second = services_in(section, elf);
   }
+  note_storage(facts, [&] {
+    check_restorable(elf);
+    return !facts.variable.empty() && needs_storage(elf) ? measure_variables(elf) : 0;
+  });
   return facts;
 }
 
@@ -134,22 +163,21 @@ ImageFacts facts_of_host_build(const ElfFile& elf) {
         !starts_with_any(symbol.name, {"completed.", "DW.ref.", "__dso_handle", "ctxbroker_"}))
       facts.variable = symbol.name.empty() ? "?" : symbol.name;
   }
+  note_storage(facts, [&] {
+    if (!facts.variable.empty()) return host::LibraryCopy::measure(elf);
+    if (std::ranges::any_of(elf.symbols,
+                            [](const Symbol& symbol) { return symbol.name.starts_with("_ZTV"); }))
+      throw Failure(Code::kNotSupported, "it has virtual functions, whose addresses would change");
+    return std::uint64_t{0};
+  });
   return facts;
-}
-
-/// Names and attributes may overlap in the file, so their total has a limit of its own.
-bool is_in_proportion(const ElfFile& elf, std::size_t file_bytes) {
-  std::size_t bytes = 0;
-  for (const Symbol& symbol : elf.symbols) bytes += symbol.name.size();
-  for (const ElfFile::Section& section : elf.sections) bytes += section.contents.size();
-  return bytes <= 4 * file_bytes;
 }
 
 }  // namespace
 
 std::optional<ImageFacts> read_image_facts(Bytes file) try {
   const ElfFile elf(file);
-  if (!is_in_proportion(elf, file.size())) return std::nullopt;
+  if (!elf.is_in_proportion()) return std::nullopt;
   if (elf.header.e_machine != EM_CUDA) return facts_of_host_build(elf);
   if (elf.header.e_type != ET_EXEC) return std::nullopt;
   return facts_of_cubin(elf);

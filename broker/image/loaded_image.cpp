@@ -5,10 +5,15 @@ namespace ctxbroker::broker {
 constexpr std::int32_t kDefaultStackBytes = 1024;
 
 LoadedImage::LoadedImage(Driver& driver, DrainCoordinator& coordinator,
-                         std::shared_ptr<const PreparedImage> image, JitLog& log)
-    : coordinator_(coordinator),
-      image_(std::move(image)),
-      module_(driver.load(image_->source, log)) {}
+                         std::shared_ptr<const PreparedImage> image, JitLog& log,
+                         VariableStorage storage)
+    : coordinator_(coordinator), image_(std::move(image)), storage_(std::move(storage.lease)) {
+  if (storage.address != 0 && image_->facts && image_->facts->storage_bytes > 0) {
+    source_with_storage_ = image_->source;
+    source_with_storage_->variables = {storage.address, storage.initialized};
+  }
+  module_ = driver.load(source_with_storage_ ? *source_with_storage_ : image_->source, log);
+}
 
 const DriverFunction* LoadedImage::kernel(const std::string& name) const {
   const std::lock_guard lock(mutex_);

@@ -24,9 +24,10 @@ class LoadedImage {
   /// has then loaded what its peers need, before it starts to spin for them.
   static constexpr std::size_t kSmallBytes = 512 << 10, kSmallKernels = 64;
 
-  /// May compile, but stalls nobody.
+  /// May compile, but stalls nobody. `storage` is used if the image's facts ask for some.
   LoadedImage(Driver& driver, DrainCoordinator& coordinator,
-              std::shared_ptr<const PreparedImage> image, JitLog& log);
+              std::shared_ptr<const PreparedImage> image, JitLog& log,
+              VariableStorage storage = {});
 
   // These block until their part is on the GPU. They throw kBrokerGone if the terms end the wait.
 
@@ -51,6 +52,8 @@ class LoadedImage {
 
   DrainCoordinator& coordinator_;
   std::shared_ptr<const PreparedImage> image_;
+  Lease storage_;
+  std::optional<ModuleSource> source_with_storage_;
   std::unique_ptr<DriverModule> module_;
   std::atomic<bool> placed_ = false;
   std::atomic<const DriverFunction*> with_output_ = nullptr;

@@ -20,8 +20,27 @@ ctxbroker_image_sample(one_byte -cubin -arch=sm_90 -DSAMPLE=1)
 ctxbroker_image_sample(constant -cubin -arch=sm_90 -DSAMPLE=2)
 ctxbroker_image_sample(static_local -cubin -arch=sm_90 -DSAMPLE=3)
 ctxbroker_image_sample(relocatable -cubin -arch=sm_90 -DSAMPLE=0 -rdc=true)
+ctxbroker_image_sample(linked -dlink -cubin -arch=sm_90 -DSAMPLE=4 -rdc=true --cudadevrt=none)
+ctxbroker_image_sample(pointers -cubin -arch=sm_90 -DSAMPLE=4)
+ctxbroker_image_sample(pointers_sm75 -cubin -arch=sm_75 -DSAMPLE=4)
+ctxbroker_image_sample(pointers_sm120 -cubin -arch=sm_120 -DSAMPLE=4)
+ctxbroker_image_sample(managed -cubin -arch=sm_90 -DSAMPLE=5)
+ctxbroker_image_sample(constant_address -cubin -arch=sm_90 -DSAMPLE=6)
+ctxbroker_image_sample(function_number -cubin -arch=sm_90 -DSAMPLE=7)
+ctxbroker_image_sample(function_address -dlink -cubin -arch=sm_90 -DSAMPLE=7 -rdc=true
+                       --cudadevrt=none)
+
+# Each also as code for the driver to link, which has other relocations.
+add_library(device_test_kernels STATIC)
+target_include_directories(device_test_kernels PUBLIC ${PROJECT_SOURCE_DIR}/clientlib/include)
+foreach(name output_kernels variable_kernels)
+  ctxbroker_embed_kernels(device_test_kernels driver/${name}.cu HOST)
+  ctxbroker_embed_kernels(device_test_kernels driver/${name}.cu NAME unlinked_${name}
+                          OPTIONS -rdc=true)
+endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS context/*.cpp driver/*.cpp image/*.cpp session/*.cpp
                                     streams/*.cpp supervisor/*.cpp worker/*.cpp)
 ctxbroker_test(broker_test SOURCES ${sources}
-               LIBRARIES ctxbroker_broker image_samples plain_test_kernels test_support)
+               LIBRARIES ctxbroker_broker device_test_kernels image_samples plain_test_kernels
+                         test_support)

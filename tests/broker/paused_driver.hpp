@@ -78,7 +78,9 @@ class PausedDriver : public broker::Driver {
     std::uint64_t occupancy(const ipc::Occupancy&) override { unused(); }
     void check_launch(const ipc::LaunchShape&, bool) override {}
     [[nodiscard]] std::unique_ptr<DriverFunction> copy() const override {
-      return std::make_unique<Function>();
+      auto other = std::make_unique<Function>();
+      other->output = output;
+      return other;
     }
   };
 

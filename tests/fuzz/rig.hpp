@@ -37,6 +37,7 @@ class TameDriver : public broker::Driver {
 
   void bind_thread() override {}
   void flush_output() noexcept override {}
+  std::unique_ptr<broker::KernelOutput> create_output() override { return host_.create_output(); }
   [[nodiscard]] const ipc::Device& device() const override { return host_.device(); }
   [[nodiscard]] broker::DeviceMemory memory() const override { return host_.memory(); }
   std::unique_ptr<broker::PhysicalMemory> import_memory(const ipc::Fd& descriptor,

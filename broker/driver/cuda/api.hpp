@@ -79,10 +79,12 @@
   ROW(cuMemUnmap) \
   ROW(cuMemcpy3DAsync) \
   ROW(cuMemcpyAsync) \
+  ROW(cuMemcpyDtoH) \
   ROW(cuMemcpyHtoDAsync) \
   ROW(cuMemsetD2D16Async) \
   ROW(cuMemsetD2D32Async) \
   ROW(cuMemsetD2D8Async) \
+  ROW(cuMemsetD8Async) \
   ROW(cuModuleGetFunction) \
   ROW(cuModuleGetGlobal) \
   ROW(cuOccupancyAvailableDynamicSMemPerBlock) \
@@ -92,6 +94,7 @@
   ROW(cuStreamCreateWithPriority) \
   ROW(cuStreamDestroy) \
   ROW(cuStreamQuery) \
+  ROW(cuStreamSynchronize) \
   ROW(cuStreamWaitEvent) \
   ROW(cuStreamWriteValue32) \
   ROW(cuTensorMapEncodeIm2col) \

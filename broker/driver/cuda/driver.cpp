@@ -7,6 +7,8 @@
 #include "broker/driver/cuda/graph.hpp"
 #include "broker/driver/cuda/jit.hpp"
 #include "broker/driver/cuda/module.hpp"
+#include "broker/driver/cuda/output/handlers.hpp"
+#include "broker/driver/cuda/output/outputs.hpp"
 #include "broker/driver/cuda/streams.hpp"
 #include "broker/driver/cuda/tensor_map.hpp"
 #include "ipc/memory/address_space.hpp"
@@ -132,11 +134,13 @@ class CudaDriver : public Driver {
   }
 
   // The driver empties its buffer for printf only when it synchronizes, which the broker never
-  // does.
+  // does. Only images that could not be redirected use that buffer.
   void flush_output() noexcept override {
     api().cuEventSynchronize(never_recorded_);
     std::fflush(stdout);
   }
+
+  std::unique_ptr<KernelOutput> create_output() override { return outputs_.create(); }
 
   Lease reserve(Address address, std::uint64_t size) override {
     CUdeviceptr got = 0;
@@ -193,7 +197,7 @@ class CudaDriver : public Driver {
   void grow_pools(PoolUse more) noexcept override { streams_.grow_pools(more); }
 
   std::unique_ptr<DriverModule> load(const ModuleSource& source, JitLog& log) override {
-    return load_module(source, log);
+    return load_module(source, log, handlers_.addresses());
   }
 
   std::unique_ptr<DriverLinker> create_linker(std::span<const ipc::JitOption> options) override {
@@ -227,6 +231,8 @@ class CudaDriver : public Driver {
   CUcontext context_;
   PinnedRanges pinned_;
   Streams streams_;
+  Outputs outputs_;
+  LoadedHandlers handlers_;
   CUevent never_recorded_ = nullptr;
 };
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "broker/driver/cuda/graph.hpp"
+#include "broker/driver/cuda/output/outputs.hpp"
 
 namespace ctxbroker::broker::cuda {
 
@@ -48,7 +49,8 @@ LaunchConfig::LaunchConfig(const ipc::LaunchShape& shape, CUstream stream)
   }
 }
 
-Function::Function(CUfunction handle) : kernel_(std::make_shared<Kernel>()) {
+Function::Function(CUfunction handle, std::optional<TagParameter> tag)
+    : kernel_(std::make_shared<Kernel>()), tag_parameter_(tag) {
   kernel_->handle = handle;
   for (std::uint32_t attribute = 0; attribute < attributes.size(); ++attribute)
     read_attribute(attribute);
@@ -59,6 +61,15 @@ Function::Function(CUfunction handle) : kernel_(std::make_shared<Kernel>()) {
     parameters.push_back({static_cast<std::uint16_t>(offset), static_cast<std::uint16_t>(size)});
   }
   pointers_.resize(parameters.size());
+  if (!tag) return;
+  if (parameters.empty() || parameters.back().offset != tag->offset ||
+      parameters.back().size != sizeof tag_) {
+    throw Failure(
+        Code::kNotSupported,
+        "kernels that print or assert are not supported with this "
+        "NVIDIA driver, which ignores a parameter that the broker adds; update ctxbroker");
+  }
+  parameters.pop_back();
 }
 
 std::unique_ptr<DriverFunction> Function::copy() const {
@@ -180,6 +191,10 @@ void Function::check_launch(const ipc::LaunchShape& shape, bool grow) {
 void** Function::point_into(Bytes packed) {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     pointers_[i] = const_cast<std::byte*>(packed.data()) + parameters[i].offset;
+  }
+  if (tag_parameter_) {
+    tag_ = Outputs::tag_for(output, *tag_parameter_);
+    pointers_.back() = &tag_;
   }
   return pointers_.data();
 }

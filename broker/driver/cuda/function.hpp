@@ -4,7 +4,9 @@
 #include <shared_mutex>
 
 #include "broker/driver/cuda/api.hpp"
+#include "broker/driver/cuda/output/redirection.hpp"
 #include "broker/driver/driver.hpp"
+#include "kernels/output_records.hpp"
 
 namespace ctxbroker::broker::cuda {
 
@@ -21,7 +23,8 @@ struct LaunchConfig {
 /// settings on the CUfunction for as long as the driver looks at them.
 class Function : public DriverFunction {
  public:
-  explicit Function(CUfunction handle);
+  /// `tag` is the parameter that redirect_output() has added, if it has.
+  Function(CUfunction handle, std::optional<TagParameter> tag);
 
   [[nodiscard]] std::unique_ptr<DriverFunction> copy() const override;
   void set(std::uint32_t attribute, std::int32_t value) override;
@@ -41,7 +44,8 @@ class Function : public DriverFunction {
   [[nodiscard]] ipc::LaunchShape with_required_clusters(ipc::LaunchShape shape) const;
 
   [[nodiscard]] CUfunction handle() const { return kernel_->handle; }
-  /// The address of each parameter. Valid until the next call.
+  /// The address of each parameter of one launch or node, the hidden one too. Valid until the next
+  /// call.
   [[nodiscard]] void** point_into(Bytes packed);
 
  private:
@@ -67,6 +71,8 @@ class Function : public DriverFunction {
 
   std::shared_ptr<Kernel> kernel_;
   std::int32_t cache_config_ = CU_FUNC_CACHE_PREFER_NONE;
+  std::optional<TagParameter> tag_parameter_;
+  kernels::OutputTag tag_{};
   std::vector<void*> pointers_;
 };
 

@@ -1,5 +1,6 @@
 #include "broker/driver/cuda/module.hpp"
 
+#include "broker/driver/cubin_variables.hpp"
 #include "broker/driver/cuda/function.hpp"
 #include "broker/driver/cuda/jit.hpp"
 #include "ipc/nvidia/image.hpp"
@@ -10,9 +11,12 @@ namespace {
 /// A CUlibrary, since making one compiles its code but leaves the context alone.
 class Module : public DriverModule {
  public:
-  Module(const ModuleSource& source, JitLog& log) : options_(source.options, true) {
+  Module(const ModuleSource& source, JitLog& log, const std::optional<OutputHandlers>& handlers)
+      : options_(source.options, true), storage_(source.variables) {
     const void* image = source.images[0].data();
-    if (source.images.size() > 1) {
+    if (source.images.size() == 1) {
+      image = rewrite(source.images[0], handlers).data();
+    } else {
       for (const auto& other : std::span(source.images).subspan(1))
         prelinked_.push_back(other.data());
       prelinked_.push_back(nullptr);
@@ -43,7 +47,12 @@ class Module : public DriverModule {
     return names;
   }
 
-  void place() override { check(api().cuLibraryGetModule(&module_, library_), "load the module"); }
+  void place() override {
+    check(api().cuLibraryGetModule(&module_, library_), "load the module");
+    if (storage_.address != 0 && !storage_.initialized) write_initial_values();
+    storage_.initialized = true;
+    variables_.initial_values = {};
+  }
 
   void find_function(const std::string& name) override {
     CUkernel found = nullptr;
@@ -53,10 +62,14 @@ class Module : public DriverModule {
   std::unique_ptr<DriverFunction> function(const std::string& name) override {
     CUfunction found = nullptr;
     check_found(api().cuModuleGetFunction(&found, module_, name.c_str()), "kernel", name);
-    return std::make_unique<Function>(found);
+    const auto tag = tags_.find(name);
+    return std::make_unique<Function>(
+        found, tag == tags_.end() ? std::nullopt : std::optional(tag->second));
   }
 
   ipc::Placement global(const std::string& name) override {
+    if (const auto moved = variables_.places.find(name); moved != variables_.places.end())
+      return moved->second;
     CUdeviceptr address = 0;
     std::size_t size = 0;
     check_found(api().cuModuleGetGlobal(&address, &size, module_, name.c_str()), "variable", name);
@@ -64,6 +77,31 @@ class Module : public DriverModule {
   }
 
  private:
+  /// What the driver gets in the place of `image`.
+  Bytes rewrite(Bytes image, const std::optional<OutputHandlers>& handlers) {
+    if (storage_.address != 0) {
+      variables_ = move_variables(image, storage_.address);
+      image = rewritten_ = std::move(variables_.cubin);
+    }
+    if (auto redirected = handlers ? redirect_output(image, *handlers) : std::nullopt) {
+      tags_ = std::move(redirected->tags);
+      image = rewritten_ = std::move(redirected->cubin);
+    }
+    return image;
+  }
+
+  void write_initial_values() const {
+    constexpr std::string_view kAction = "initialize the module's variables";
+    const Bytes values = variables_.initial_values;
+    check(api().cuMemsetD8Async(storage_.address, 0, variables_.bytes, CU_STREAM_LEGACY), kAction);
+    if (!values.empty()) {
+      check(
+          api().cuMemcpyHtoDAsync(storage_.address, values.data(), values.size(), CU_STREAM_LEGACY),
+          kAction);
+    }
+    check(api().cuStreamSynchronize(CU_STREAM_LEGACY), kAction);
+  }
+
   static void check_found(CUresult result, const char* kind, const std::string& name) {
     if (result == CUDA_ERROR_NOT_FOUND || name.empty()) {
       throw Failure(Code::kNotFound, "the module has no ", kind, " '", ipc::printable(name),
@@ -73,6 +111,10 @@ class Module : public DriverModule {
   }
 
   JitOptions options_;
+  VariablePlace storage_;
+  MovedVariables variables_;
+  TagParameters tags_;
+  std::vector<std::byte> rewritten_;
   std::vector<const void*> prelinked_;
   ipc::FatbinWrapper wrapper_;
   CUlibrary library_ = nullptr;
@@ -81,7 +123,8 @@ class Module : public DriverModule {
 
 }  // namespace
 
-std::unique_ptr<DriverModule> load_module(const ModuleSource& source, JitLog& log) {
+std::unique_ptr<DriverModule> load_module(const ModuleSource& source, JitLog& log,
+                                          const std::optional<OutputHandlers>& handlers) {
   for (const std::vector<std::byte>& image : source.images) {
     const ipc::ImageKind kind = ipc::measure_image(image.data(), image.size()).kind;
     if (kind == ipc::ImageKind::kHostLibrary) {
@@ -94,7 +137,7 @@ std::unique_ptr<DriverModule> load_module(const ModuleSource& source, JitLog& lo
       throw Failure(Code::kInvalidImage, "this is not a fatbin, a cubin or PTX");
     }
   }
-  return std::make_unique<Module>(source, log);
+  return std::make_unique<Module>(source, log, handlers);
 }
 
 }  // namespace ctxbroker::broker::cuda

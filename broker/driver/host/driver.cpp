@@ -4,6 +4,7 @@
 
 #include "broker/driver/host/graph.hpp"
 #include "broker/driver/host/module.hpp"
+#include "broker/driver/host/output.hpp"
 #include "broker/driver/host/stream.hpp"
 #include "ipc/memory/address_space.hpp"
 #include "ipc/segment.hpp"
@@ -82,6 +83,8 @@ class HostDriver : public Driver {
   }
 
   void flush_output() noexcept override {}
+
+  std::unique_ptr<KernelOutput> create_output() override { return make_output(); }
 
   Lease reserve(Address address, std::uint64_t size) override {
     auto reservation = ipc::AddressReservation::at(address, size);

@@ -1,11 +1,11 @@
 #include "broker/driver/host/module.hpp"
 
-#include <dlfcn.h>
-#include <link.h>
+#include <optional>
 
 #include "broker/driver/host/graph.hpp"
+#include "broker/driver/host/library_copy.hpp"
+#include "broker/driver/host/loaded_library.hpp"
 #include "ipc/nvidia/image.hpp"
-#include "ipc/segment.hpp"
 
 namespace ctxbroker::broker::host {
 namespace {
@@ -13,37 +13,15 @@ namespace {
 constexpr std::uint32_t kMaxBlockThreads = ipc::kHostDevice.max_block_threads;
 constexpr std::uint32_t kMaxSharedBytes = ipc::kHostDevice.max_shared_bytes;
 
-/// dlopen takes an equal path for the same library, and descriptor numbers are reused. So each
-/// path spells a serial number in redundant separators.
-std::string unique_path(const ipc::Fd& file) {
-  static std::atomic<std::uint64_t> serial = 1;
-  std::string path = "/proc/self/fd/";
-  for (std::uint64_t bits = serial++; bits != 0; bits >>= 1) path += (bits & 1) != 0 ? "./" : "/";
-  return path + std::to_string(file.get());
-}
-
-/// Orders the uses of addresses that the dynamic loader reuses. ThreadSanitizer sees neither the
-/// loader's own lock nor its mappings.
-std::mutex loader_mutex;
-
 class Module : public DriverModule {
  public:
-  Module(Bytes image, Queues& queues) : queues_(queues) {
-    const std::lock_guard lock(loader_mutex);
-    const ipc::Fd file = ipc::create_shared_memory("ctxbroker-module", image.size());
-    std::memcpy(ipc::Segment(file, image.size()).data(), image.data(), image.size());
-    library_ = dlopen(unique_path(file).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (library_ == nullptr) {
-      throw Failure(Code::kInvalidImage, "cannot load the host build: ", ipc::printable(dlerror()));
-    }
-    if (const Address hook = find("ctxbroker_set_condition", STT_OBJECT).address; hook != 0)
-      *reinterpret_cast<decltype(&set_condition)*>(hook) = set_condition;
+  Module(Bytes image, VariablePlace storage, Queues& queues) : queues_(queues), library_(image) {
+    library_.redirect(output_replacement);
+    if (storage.address != 0) copy_.emplace(image, library_, storage);
   }
   Module(const Module&) = delete;
   ~Module() override {
     if (placed_) queues_.stall();
-    const std::lock_guard lock(loader_mutex);
-    dlclose(library_);
   }
 
   std::vector<std::string> function_names() override {
@@ -52,6 +30,9 @@ class Module : public DriverModule {
 
   void place() override {
     queues_.stall();
+    if (copy_ && !placed_) copy_->write();
+    if (const Address hook = find("ctxbroker_set_condition", STT_OBJECT).address; hook != 0)
+      *reinterpret_cast<decltype(&set_condition)*>(hook) = set_condition;
     placed_ = true;
   }
 
@@ -74,8 +55,10 @@ class Module : public DriverModule {
   [[nodiscard]] std::unique_ptr<Function> look_up(const std::string& name) const {
     auto function = std::make_unique<Function>();
     function->entry = reinterpret_cast<Function::Entry>(find("ctxbroker_run_" + name).address);
+    function->find_indices =
+        reinterpret_cast<FindIndices>(find("ctxbroker_indices_" + name).address);
     const auto* layout =
-        reinterpret_cast<const std::uint32_t*>(find("ctxbroker_layout_" + name).address);
+        reinterpret_cast<const std::uint32_t*>(library_.find("ctxbroker_layout_" + name).address);
     if (function->entry == nullptr || layout == nullptr) {
       throw Failure(Code::kNotFound, "the module has no kernel '", ipc::printable(name),
                     "'; a host build needs CTXBROKER_HOST_KERNEL after each");
@@ -87,25 +70,16 @@ class Module : public DriverModule {
     return function;
   }
 
-  /// A symbol of this library itself, not of those that it needs. The address is 0 if it has none.
+  /// As LoadedLibrary::find(), but in the copy if there is one.
   [[nodiscard]] ipc::Placement find(const std::string& name, int type = STT_NOTYPE) const {
-    void* const address = dlsym(library_, name.c_str());
-    Dl_info info{};
-    void* symbol = nullptr;
-    void* owner = nullptr;
-    void* self = nullptr;
-    if (address == nullptr || dladdr1(address, &info, &symbol, RTLD_DL_SYMENT) == 0 ||
-        dladdr1(address, &info, &owner, RTLD_DL_LINKMAP) == 0 ||
-        dlinfo(library_, RTLD_DI_LINKMAP, &self) != 0 || owner != self || symbol == nullptr) {
-      return {};
-    }
-    const auto& entry = *static_cast<const ElfW(Sym)*>(symbol);
-    if (type != STT_NOTYPE && ELF64_ST_TYPE(entry.st_info) != type) return {};
-    return {reinterpret_cast<Address>(address), entry.st_size};
+    ipc::Placement symbol = library_.find(name, type);
+    if (copy_ && symbol.address != 0) symbol.address = copy_->translate(symbol.address);
+    return symbol;
   }
 
   Queues& queues_;
-  void* library_;
+  LoadedLibrary library_;
+  std::optional<LibraryCopy> copy_;
   bool placed_ = false;
 };
 
@@ -173,7 +147,7 @@ std::unique_ptr<DriverModule> load_module(const ModuleSource& source, Queues& qu
     throw Failure(Code::kInvalidImage, "the host driver runs only host builds of kernels; pass ",
                   "HOST to ctxbroker_embed_kernels(), or use a GPU");
   }
-  return std::make_unique<Module>(image, queues);
+  return std::make_unique<Module>(image, source.variables, queues);
 }
 
 }  // namespace ctxbroker::broker::host

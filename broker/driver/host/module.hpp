@@ -5,6 +5,7 @@
 
 #include "broker/driver/driver.hpp"
 #include "broker/driver/host/hardware_queues.hpp"
+#include "broker/driver/host/output.hpp"
 
 namespace ctxbroker::broker::host {
 
@@ -20,6 +21,7 @@ class Function : public DriverFunction {
   void check_launch(const ipc::LaunchShape& shape, bool grow) override;
 
   Entry entry = nullptr;
+  FindIndices find_indices = nullptr;  ///< Null for a build that lacks it.
 };
 
 /// Each load has variables of its own. The calls that stall a GPU stall `queues`.

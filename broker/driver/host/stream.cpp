@@ -13,7 +13,7 @@ void* pointer(Address address) { return reinterpret_cast<void*>(address); }
 
 struct Event : DriverEvent {
   [[nodiscard]] bool finished() const override {
-    const bool reached = queue->reached(task);
+    const bool reached = lane->reached(task);
     check_for_fault();
     return reached;
   }
@@ -27,6 +27,7 @@ struct Event : DriverEvent {
   }
 
   Queue* queue = nullptr;
+  std::shared_ptr<const Lane> lane;
   std::uint64_t task = 0;
   std::shared_ptr<Clock::time_point> time;
 };
@@ -53,6 +54,7 @@ class Stream : public DriverStream {
       push([time = event->time] { *time = Clock::now(); });
     }
     event->queue = &queue_;
+    event->lane = lane_;
     event->task = last_;
     return event;
   }
@@ -60,11 +62,13 @@ class Stream : public DriverStream {
   void wait(const DriverEvent& event) override {
     const auto& awaited = static_cast<const Event&>(event);
     if (awaited.finished()) return;
-    push([queue = awaited.queue, task = awaited.task] { queue->wait_for(task); });
+    push([queue = awaited.queue, lane = awaited.lane, task = awaited.task] {
+      queue->wait_in_task(*lane, task);
+    });
   }
 
   [[nodiscard]] bool idle() const override {
-    const bool reached = queue_.reached(last_);
+    const bool reached = lane_->reached(last_);
     check_for_fault();
     return reached;
   }
@@ -81,10 +85,11 @@ class Stream : public DriverStream {
     push([collective] { kernels::run_on_host(collective); });
   }
 
-  void push(Task task) { last_ = queue_.push(std::move(task)); }
+  void push(Task task) { last_ = queue_.push(std::move(task), lane_); }
 
  private:
   Queue& queue_;
+  std::shared_ptr<Lane> lane_ = std::make_shared<Lane>();
   Lease held_;
   std::uint64_t last_ = 0;
 };

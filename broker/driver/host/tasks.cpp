@@ -7,9 +7,12 @@ namespace ctxbroker::broker::host {
 Task task_for(KernelLaunch launch) {
   const auto& grid = launch.shape.grid;
   const auto& block = launch.shape.block;
-  return [entry = static_cast<Function&>(*launch.function).entry,
+  const auto& function = static_cast<const Function&>(*launch.function);
+  return [entry = function.entry, output = function.output, find_indices = function.find_indices,
           sizes = std::array{grid[0], grid[1], grid[2], block[0], block[1], block[2]},
-          parameters = std::move(launch.parameters)] { entry(sizes.data(), parameters.data()); };
+          parameters = std::move(launch.parameters)] {
+    run_with_output(output, find_indices, [&] { entry(sizes.data(), parameters.data()); });
+  };
 }
 
 Task task_for(const ipc::Box& box) {

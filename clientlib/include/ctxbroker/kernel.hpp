@@ -2,8 +2,8 @@
 // kernel with CTXBROKER_HOST_KERNEL(name). Under nvcc it adds nothing.
 //
 // On the host a kernel's threads run one after another. So it may use threadIdx, blockIdx,
-// blockDim, gridDim, atomicAdd, cudaGraphSetConditional, <cmath> and `__device__` functions and
-// variables, but no shared memory, __syncthreads() or warp functions.
+// blockDim, gridDim, atomicAdd, cudaGraphSetConditional, assert, printf, <cmath> and `__device__`
+// functions and variables, but no shared memory, __syncthreads() or warp functions.
 #pragma once
 
 #include <cmath>
@@ -105,10 +105,14 @@ static void run_on_host(void (* /*kernel*/)(Parameters...), const unsigned* size
 
 }  // namespace ctxbroker::detail
 
-// The host driver looks these two symbols up by name.
+// The host driver looks these symbols up by name. The indices are for the line of a failed assert.
 #define CTXBROKER_HOST_KERNEL(name)                                                      \
   extern "C" void ctxbroker_run_##name(const unsigned* sizes, const std::byte* values) { \
     ctxbroker::detail::run_on_host<name>(name, sizes, values);                           \
+  }                                                                                      \
+  extern "C" void ctxbroker_indices_##name(const void** block, const void** thread) {    \
+    *block = &blockIdx;                                                                  \
+    *thread = &threadIdx;                                                                \
   }                                                                                      \
   extern "C" constexpr auto ctxbroker_layout_##name = ctxbroker::detail::host_layout(name)
 

@@ -1,4 +1,4 @@
-// One image for each value of SAMPLE. Only sample 0 has no variable.
+// One image for each value of SAMPLE. Only samples 0 and 7 have no variable.
 #include <cassert>
 #include <cstdio>
 #include <cuda/std/utility>
@@ -28,4 +28,18 @@ extern "C" __global__ void uses(int* value) {
   static int state;
   *value = ++state;
 }
+#elif SAMPLE == 4
+__device__ int zeros[100];
+__device__ int* state = &zeros[3];
+extern "C" __global__ void uses(int* value) { *value = *state + zeros[*value]; }
+extern "C" __global__ void greets() { printf("hello\n"); }
+#elif SAMPLE == 5
+__managed__ int state;
+extern "C" __global__ void uses(int* value) { *value = state; }
+#elif SAMPLE == 6
+__constant__ int fixed = 1;
+__device__ const int* state = &fixed;
+extern "C" __global__ void uses(int* value) { *value = *state; }
+#elif SAMPLE == 7
+extern "C" __global__ void uses(void (**function)(int)) { *function = complain; }
 #endif

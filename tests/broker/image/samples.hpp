@@ -19,5 +19,14 @@ CTXBROKER_SAMPLE(one_byte);
 CTXBROKER_SAMPLE(constant);
 CTXBROKER_SAMPLE(static_local);
 CTXBROKER_SAMPLE(relocatable);
+CTXBROKER_SAMPLE(linked);
+CTXBROKER_SAMPLE(pointers);
+CTXBROKER_SAMPLE(managed);
+CTXBROKER_SAMPLE(constant_address);
+CTXBROKER_SAMPLE(function_number);
+CTXBROKER_SAMPLE(function_address);
+// Cubins for other GPUs.
+CTXBROKER_SAMPLE(pointers_sm75);
+CTXBROKER_SAMPLE(pointers_sm120);
 
 }  // namespace ctxbroker::test::samples

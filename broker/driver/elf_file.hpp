@@ -29,6 +29,12 @@ struct ElfFile {
   explicit ElfFile(ipc::Bytes file);
   ElfFile(const ElfFile&) = delete;
 
+  /// Null if there is none of this name.
+  [[nodiscard]] const Section* find_section(std::string_view name) const;
+  /// Names and sections may overlap in the file, so their total needs a limit of its own.
+  [[nodiscard]] bool is_in_proportion() const;
+
+  ipc::Bytes bytes;
   Elf64_Ehdr header;
   std::vector<Section> sections;
   std::vector<Symbol> symbols;

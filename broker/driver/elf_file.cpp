@@ -1,4 +1,4 @@
-#include "broker/image/elf_file.hpp"
+#include "broker/driver/elf_file.hpp"
 
 namespace ctxbroker::broker {
 namespace {
@@ -28,7 +28,7 @@ std::string_view name_at(Bytes table, std::uint64_t offset) {
 
 }  // namespace
 
-ElfFile::ElfFile(Bytes file) : header(read_at<Elf64_Ehdr>(file, 0)) {
+ElfFile::ElfFile(Bytes file) : bytes(file), header(read_at<Elf64_Ehdr>(file, 0)) {
   // A file with too many sections for these fields has 0 here, and fails.
   expect(ipc::as_text(file).starts_with(ELFMAG) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
          header.e_shstrndx < header.e_shnum && header.e_shoff <= file.size());
@@ -52,6 +52,18 @@ ElfFile::ElfFile(Bytes file) : header(read_at<Elf64_Ehdr>(file, 0)) {
     symbols.push_back({name_at(sections[table->header.sh_link].contents, entry.st_name), entry,
                        defined ? &sections[entry.st_shndx] : nullptr});
   }
+}
+
+const ElfFile::Section* ElfFile::find_section(std::string_view name) const {
+  const auto found = std::ranges::find(sections, name, &Section::name);
+  return found == sections.end() ? nullptr : &*found;
+}
+
+bool ElfFile::is_in_proportion() const {
+  std::size_t total = 0;
+  for (const Symbol& symbol : symbols) total += symbol.name.size();
+  for (const Section& section : sections) total += section.contents.size();
+  return total <= 4 * bytes.size();
 }
 
 }  // namespace ctxbroker::broker
