@@ -35,6 +35,15 @@ __device__ __forceinline__ AssertArea* area_of(std::uint32_t tag) {
   return reinterpret_cast<AssertArea*>(parameter_at(tag + offsetof(OutputTag, asserts)));
 }
 
+__device__ __forceinline__ OutputCounters& counters_of(std::uint32_t tag) {
+  return *reinterpret_cast<OutputCounters*>(
+      parameter_at(tag + offsetof(OutputTag, assert_counters)));
+}
+
+__device__ __forceinline__ std::uint32_t launch_of(std::uint32_t tag) {
+  return static_cast<std::uint32_t>(parameter_at(tag + offsetof(OutputTag, launch)));
+}
+
 __device__ __forceinline__ PrintRing* ring_of(std::uint32_t tag) {
   return reinterpret_cast<PrintRing*>(parameter_at(tag + offsetof(OutputTag, prints)));
 }
@@ -48,6 +57,19 @@ __device__ __forceinline__ void copy_string(char (&to)[N], const char* from) {
   to[length] = '\0';
 }
 
+/// Whether a thread of this grid stays already and no line is left. It spares most of a million
+/// threads a read of pinned memory. A thread stays only after it has brought the count up to date.
+__device__ __forceinline__ bool has_nothing_to_add(OutputCounters& counters, std::uint32_t launch) {
+  CTXBROKER_NO_UNROLL
+  for (std::uint32_t& place : counters.failing_grids) {
+    const std::uint32_t owner = uncached(place);
+    if (owner == launch)
+      return static_cast<std::uint32_t>(uncached(counters.assert_lines)) >= kMaxAssertLines;
+    if (owner == 0) break;
+  }
+  return false;
+}
+
 /// The index of a line for this thread, if it is below kMaxAssertLines.
 __device__ __forceinline__ std::uint32_t take_line(OutputCounters& counters, std::uint32_t phase) {
   const unsigned long long first = static_cast<unsigned long long>(phase) << 32;
@@ -57,8 +79,9 @@ __device__ __forceinline__ std::uint32_t take_line(OutputCounters& counters, std
 }
 
 /// Holds the grid, and so its stream, until the phase ends.
-__device__ __forceinline__ void report_and_stay(AssertArea& area, std::uint32_t phase) {
-  const auto begun = static_cast<std::uint32_t>(uncached(area.counters->assert_lines));
+__device__ __forceinline__ void report_and_stay(std::uint32_t tag, std::uint32_t phase) {
+  AssertArea& area = *area_of(tag);
+  const auto begun = static_cast<std::uint32_t>(uncached(counters_of(tag).assert_lines));
   CTXBROKER_NO_UNROLL
   for (std::uint32_t i = 0; i < min(begun, kMaxAssertLines); ++i) {
     while (uncached(area.lines[i].complete) == 0 && uncached(area.phase) == phase)
@@ -70,9 +93,9 @@ __device__ __forceinline__ void report_and_stay(AssertArea& area, std::uint32_t 
 }
 
 /// Returns at once unless this is the first failing thread of its grid.
-__device__ __forceinline__ void stay_if_first(AssertArea& area, std::uint32_t phase,
-                                              std::uint32_t launch) {
-  std::uint32_t* place = area.counters->failing_grids;
+__device__ __forceinline__ void stay_if_first(std::uint32_t tag, std::uint32_t phase) {
+  const std::uint32_t launch = launch_of(tag);
+  std::uint32_t* place = counters_of(tag).failing_grids;
   std::uint32_t left = kMaxFailingGrids;
   CTXBROKER_NO_UNROLL
   for (; left > 0; --left, ++place) {
@@ -81,7 +104,7 @@ __device__ __forceinline__ void stay_if_first(AssertArea& area, std::uint32_t ph
     if (owner == launch) return;
     if (owner == 0) break;
   }
-  report_and_stay(area, phase);
+  report_and_stay(tag, phase);
   if (left > 0) uncached(*place) = 0;
 }
 
@@ -102,10 +125,10 @@ extern "C" __device__ __noinline__ void ctxbroker_on_assert(const char* text, co
                                                             std::size_t /*character_bytes*/) {
   const std::uint32_t tag = find_tag();
   if (area_of(tag) == nullptr) __trap();
+  if (has_nothing_to_add(counters_of(tag), launch_of(tag))) asm volatile("exit;");
   const std::uint32_t phase = uncached(area_of(tag)->phase);
   if (phase % 2 == 0) {
-    if (const std::uint32_t index = take_line(*area_of(tag)->counters, phase);
-        index < kMaxAssertLines) {
+    if (const std::uint32_t index = take_line(counters_of(tag), phase); index < kMaxAssertLines) {
       AssertLine& record = area_of(tag)->lines[index];
       record.line = line;
       record.block[0] = blockIdx.x, record.block[1] = blockIdx.y, record.block[2] = blockIdx.z;
@@ -117,8 +140,7 @@ extern "C" __device__ __noinline__ void ctxbroker_on_assert(const char* text, co
       __threadfence_system();
       uncached(record.complete) = 1;
     }
-    stay_if_first(*area_of(tag), phase,
-                  static_cast<std::uint32_t>(parameter_at(tag + offsetof(OutputTag, launch))));
+    stay_if_first(tag, phase);
   }
   asm volatile("exit;");
 }

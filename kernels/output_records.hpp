@@ -14,6 +14,9 @@ namespace ctxbroker::kernels {
 /// The handlers, as a fatbin that must be linked.
 [[nodiscard]] std::span<const std::byte> output_handlers_image();
 
+/// The most that a handler takes of its caller's registers, and of the stack below its frame.
+inline constexpr std::uint32_t kHandlerRegisters = 24, kHandlerStackBytes = 128;
+
 inline constexpr std::uint32_t kMaxAssertLines = 32;
 /// About as many grids as a GPU runs at once. In any further one, every failing thread stays.
 inline constexpr std::uint32_t kMaxFailingGrids = 122;
@@ -36,7 +39,6 @@ struct AssertLine {
 
 /// In pinned memory.
 struct AssertArea {
-  OutputCounters* counters;
   std::uint32_t phase;  ///< Only rises. Failing threads leave when it does, or if it is odd.
   alignas(128) std::uint32_t failed;  ///< Set once a thread stays and the first lines are complete.
   AssertLine lines[kMaxAssertLines];
@@ -62,6 +64,7 @@ struct OutputTag {
 
   std::uint64_t mark;  ///< kMark ^ the tag's offset among the parameters.
   AssertArea* asserts;
+  OutputCounters* assert_counters;
   PrintRing* prints;
   std::uint32_t launch;  ///< Differs between the grids that run at once, and is not 0.
   std::uint32_t unused;

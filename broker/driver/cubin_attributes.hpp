@@ -12,6 +12,8 @@ struct CubinAttribute {
   enum class Id : std::uint8_t {
     kParameterBank = 0x0a,
     kExternalSymbols = 0x0f,
+    kFrameBytes = 0x11,
+    kStackBytes = 0x12,  ///< Of a kernel, with all that it calls.
     kParameter = 0x17,
     kParameterBytes = 0x19,
     kRegisters = 0x2f,
@@ -22,6 +24,11 @@ struct CubinAttribute {
     Format format;
     Id id;
     std::uint16_t value;  ///< With kPayload, the size of what follows.
+  };
+
+  /// The payload of an attribute in the cubin's own list, .nv.info.
+  struct OfFunction {
+    std::uint32_t symbol, value;
   };
 
   Header header;

@@ -68,7 +68,7 @@ extern "C" __global__ void deep(int step) {
 }
 CTXBROKER_HOST_KERNEL(deep);
 
-struct alignas(64) Block {
+struct alignas(16) Block {
   char bytes[4032];
 };
 extern "C" __global__ void takes_much(char first, Block block) {

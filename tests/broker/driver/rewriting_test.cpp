@@ -7,6 +7,7 @@
 #include "broker/driver/cuda/output/redirection.hpp"
 #include "broker/image/image_facts.hpp"
 #include "ipc/nvidia/image.hpp"
+#include "kernels/output_records.hpp"
 #include "tests/broker/image/samples.hpp"
 
 namespace ctxbroker::broker {
@@ -18,6 +19,7 @@ using testing::HasSubstr;
 using testing::Key;
 
 constexpr cuda::OutputHandlers kHandlers{0x7123'4567'8900, 0x7abc'def0'1280};
+constexpr std::size_t kTagBytes = sizeof(kernels::OutputTag);
 constexpr Address kStorage = 0x3456'789a'b000;
 
 template <class T>
@@ -70,7 +72,8 @@ TEST(Redirection, KernelsThatPrintOrAssertGetATag) {
     EXPECT_EQ(tag.offset, name == "greets" ? 0U : 8U);
     EXPECT_EQ(tag.asserts, name == "asserts");
     EXPECT_EQ(tag.prints, name != "asserts");
-    EXPECT_EQ(elf.find_section(".nv.constant0." + name)->contents.size(), 0x210 + tag.offset + 32);
+    EXPECT_EQ(elf.find_section(".nv.constant0." + name)->contents.size(),
+              0x210 + tag.offset + kTagBytes);
     std::vector<unsigned> sizes;
     for (const CubinAttribute& attribute : attributes_in(*elf.find_section(".nv.info." + name))) {
       if (attribute.header.id == CubinAttribute::Id::kParameterBytes)
@@ -78,7 +81,7 @@ TEST(Redirection, KernelsThatPrintOrAssertGetATag) {
       if (attribute.header.id == CubinAttribute::Id::kParameterBank)
         sizes.push_back(read<std::uint16_t>(attribute.payload, 6));
     }
-    EXPECT_THAT(sizes, ElementsAre(tag.offset + 32, tag.offset + 32));
+    EXPECT_THAT(sizes, ElementsAre(tag.offset + kTagBytes, tag.offset + kTagBytes));
   }
   const ElfFile original(samples::pointers);
   for (const char* name : {".text.plain", ".nv.info.plain", ".nv.global.init", ".symtab"})

@@ -18,7 +18,7 @@ class Storage : public DriverFixture {
   void SetUp() override {
     DriverFixture::SetUp();
     if (IsSkipped()) return;
-    range = driver->reserve(kRange, kBytes);
+    range = driver->reserve(kRange, 1 << 30);
     memory = driver->create_memory(kBytes);
     mapping = memory->map(kRange);
     output = driver->create_output();

@@ -9,11 +9,8 @@
 namespace ctxbroker::broker::cuda {
 namespace {
 
-/// The calling convention gives every caller this many.
-constexpr std::uint32_t kMaxRegisters = 24;
-
 std::vector<std::byte> link_handlers() {
-  const std::array options{ipc::JitOption{CU_JIT_MAX_REGISTERS, kMaxRegisters}};
+  const std::array options{ipc::JitOption{CU_JIT_MAX_REGISTERS, kernels::kHandlerRegisters}};
   const std::unique_ptr<DriverLinker> linker = make_linker(options);
   const Bytes image = kernels::output_handlers_image();
   JitLog log;
@@ -30,10 +27,13 @@ void check_fit_for_any_caller(const ElfFile& elf) {
       throw Failure(Code::kNotSupported, "the handlers have constants of their own");
     if (section.name != ".nv.info") continue;
     for (CubinAttribute attribute : attributes_in(section)) {
-      if (attribute.header.id != CubinAttribute::Id::kRegisters) continue;
-      const auto [symbol, count] = ipc::take<std::array<std::uint32_t, 2>>(attribute.payload);
-      if (count > kMaxRegisters)
-        throw Failure(Code::kNotSupported, "a handler needs ", count, " registers");
+      const CubinAttribute::Id id = attribute.header.id;
+      const bool registers = id == CubinAttribute::Id::kRegisters;
+      if (!registers && id != CubinAttribute::Id::kFrameBytes) continue;
+      const std::uint32_t used = ipc::take<CubinAttribute::OfFunction>(attribute.payload).value;
+      if (used > (registers ? kernels::kHandlerRegisters : kernels::kHandlerStackBytes))
+        throw Failure(Code::kNotSupported, "a handler needs ", used,
+                      registers ? " registers" : " bytes of stack");
     }
   }
 }

@@ -21,6 +21,31 @@ void rearm(AssertArea& area) {
   std::atomic_ref(area.phase).store((area.phase | 1) + 1);
 }
 
+/// Zeroed, and pinned for good. `existing` is how many there are.
+template <class Pinned>
+Pinned& pin_new(std::size_t existing) {
+  if (existing >= Outputs::kMaxOutputs) {
+    throw Failure(Code::kLimit, "at most ", Outputs::kMaxOutputs,
+                  " sessions can have kernels that print or assert");
+  }
+  // The pages are made here, as the driver would make them under its lock.
+  void* const memory = mmap(nullptr, sizeof(Pinned), PROT_READ | PROT_WRITE,
+                            MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  if (memory == MAP_FAILED) throw Failure::system("allocate memory for kernels' output");
+  const CUresult result =
+      api().cuMemHostRegister(memory, sizeof(Pinned), CU_MEMHOSTREGISTER_DEVICEMAP);
+  if (result != CUDA_SUCCESS) munmap(memory, sizeof(Pinned));
+  check(result, "pin memory for kernels' output");
+  return *static_cast<Pinned*>(memory);
+}
+
+template <class T>
+T* take_last(std::vector<T*>& list) {
+  T* const last = list.back();
+  list.pop_back();
+  return last;
+}
+
 }  // namespace
 
 class Outputs::Output : public KernelOutput {
@@ -28,10 +53,10 @@ class Outputs::Output : public KernelOutput {
   explicit Output(Outputs& owner) : owner_(owner) {}
   Output(const Output&) = delete;
   ~Output() override {
-    if (area_ != nullptr) rearm(*area_);
+    if (asserts_ != nullptr) rearm(asserts_.load()->area);
     std::ignore = Output::take_printed();
     const std::lock_guard lock(owner_.mutex_);
-    if (area_ != nullptr) owner_.free_areas_.push_back(area_);
+    if (asserts_ != nullptr) owner_.free_asserts_.push_back(asserts_);
     if (reader_ != nullptr) owner_.free_readers_.push_back(reader_);
   }
 
@@ -41,12 +66,12 @@ class Outputs::Output : public KernelOutput {
   }
 
   std::string failed_asserts() override {
-    AssertArea* const area = area_;
-    if (area == nullptr || std::atomic_ref(area->failed).load() == 0) return {};
+    const Asserts* const asserts = asserts_;
+    if (asserts == nullptr || std::atomic_ref(asserts->area.failed).load() == 0) return {};
     const std::lock_guard lock(mutex_);
     std::string text;
     if (releases_ > 0) return text;
-    for (kernels::AssertLine& line : area->lines) {
+    for (kernels::AssertLine& line : asserts->area.lines) {
       if (std::atomic_ref(line.complete).load() == 0) continue;
       text += FailedAssert{text_in(line.text), text_in(line.file), text_in(line.function),
                            line.line,          line.block,         line.thread}
@@ -57,17 +82,20 @@ class Outputs::Output : public KernelOutput {
 
   Lease release() override {
     const std::lock_guard lock(mutex_);
-    if (releases_++ == 0 && area_ != nullptr) let_threads_leave(*area_);
+    if (releases_++ == 0 && asserts_ != nullptr) let_threads_leave(asserts_.load()->area);
     return make_lease([this] {
       const std::lock_guard ending(mutex_);
-      if (--releases_ == 0 && area_ != nullptr) rearm(*area_);
+      if (--releases_ == 0 && asserts_ != nullptr) rearm(asserts_.load()->area);
     });
   }
 
   void fill_in(kernels::OutputTag& tag, const TagParameter& parameter) {
-    if ((parameter.asserts && area_ == nullptr) || (parameter.prints && reader_ == nullptr))
+    if ((parameter.asserts && asserts_ == nullptr) || (parameter.prints && reader_ == nullptr))
       take_memory(parameter);
-    if (parameter.asserts) tag.asserts = area_;
+    if (parameter.asserts) {
+      tag.asserts = &asserts_.load()->area;
+      tag.assert_counters = asserts_.load()->counters;
+    }
     if (parameter.prints) tag.prints = &reader_.load()->ring();
     while (tag.launch == 0) tag.launch = ++launches_;
   }
@@ -78,15 +106,15 @@ class Outputs::Output : public KernelOutput {
   void take_memory(const TagParameter& parameter) {
     const std::lock_guard lock(mutex_);
     if (parameter.prints && reader_ == nullptr) reader_ = owner_.take_reader();
-    if (!parameter.asserts || area_ != nullptr) return;
-    AssertArea* const area = owner_.take_area();
-    if (releases_ > 0) let_threads_leave(*area);
-    area_ = area;
+    if (!parameter.asserts || asserts_ != nullptr) return;
+    Asserts* const asserts = owner_.take_asserts();
+    if (releases_ > 0) let_threads_leave(asserts->area);
+    asserts_ = asserts;
   }
 
   Outputs& owner_;
   std::mutex mutex_;
-  std::atomic<AssertArea*> area_ = nullptr;
+  std::atomic<Asserts*> asserts_ = nullptr;
   std::atomic<PrintReader*> reader_ = nullptr;
   std::atomic<std::uint32_t> launches_ = 0;
   std::size_t releases_ = 0;
@@ -111,43 +139,19 @@ kernels::OutputTag Outputs::tag_for(KernelOutput* output, const TagParameter& pa
   return tag;
 }
 
-template <class Pinned>
-Pinned* Outputs::pin_new(std::size_t index) const {
-  if (index >= kMaxOutputs) {
-    throw Failure(Code::kLimit, "at most ", kMaxOutputs,
-                  " sessions can have kernels that print or assert");
-  }
-  // The pages are made here, as the driver would make them under its lock.
-  void* const memory = mmap(nullptr, sizeof(Pinned), PROT_READ | PROT_WRITE,
-                            MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  if (memory == MAP_FAILED) throw Failure::system("allocate memory for kernels' output");
-  const CUresult result =
-      api().cuMemHostRegister(memory, sizeof(Pinned), CU_MEMHOSTREGISTER_DEVICEMAP);
-  if (result != CUDA_SUCCESS) munmap(memory, sizeof(Pinned));
-  check(result, "pin memory for kernels' output");
-  auto* const pinned = static_cast<Pinned*>(memory);
-  pinned->counters = counters_ + index;
-  return pinned;
-}
-
-AssertArea* Outputs::take_area() {
+Outputs::Asserts* Outputs::take_asserts() {
   const std::lock_guard lock(mutex_);
-  if (free_areas_.empty()) {
-    free_areas_.push_back(pin_new<AssertArea>(areas_));
-    ++areas_;
-  }
-  AssertArea* const area = free_areas_.back();
-  free_areas_.pop_back();
-  return area;
+  if (!free_asserts_.empty()) return take_last(free_asserts_);
+  const std::size_t index = asserts_.size();
+  return &asserts_.emplace_back(Asserts{pin_new<AssertArea>(index), counters_ + index});
 }
 
 PrintReader* Outputs::take_reader() {
   const std::lock_guard lock(mutex_);
-  if (free_readers_.empty())
-    return &readers_.emplace_back(*pin_new<kernels::PrintRing>(readers_.size()));
-  PrintReader* const reader = free_readers_.back();
-  free_readers_.pop_back();
-  return reader;
+  if (!free_readers_.empty()) return take_last(free_readers_);
+  auto& ring = pin_new<kernels::PrintRing>(readers_.size());
+  ring.counters = counters_ + readers_.size();
+  return &readers_.emplace_back(ring);
 }
 
 }  // namespace ctxbroker::broker::cuda

@@ -29,18 +29,20 @@ class Outputs {
  private:
   class Output;
 
-  [[nodiscard]] kernels::AssertArea* take_area();
+  struct Asserts {
+    kernels::AssertArea& area;
+    kernels::OutputCounters* counters;
+  };
+
+  [[nodiscard]] Asserts* take_asserts();
   [[nodiscard]] PrintReader* take_reader();
-  /// Zeroed, with the counters of this index.
-  template <class Pinned>
-  [[nodiscard]] Pinned* pin_new(std::size_t index) const;
 
   kernels::OutputCounters* counters_ =
       nullptr;  // On the GPU. Areas and rings use different members.
   std::mutex mutex_;
-  std::size_t areas_ = 0;
+  std::deque<Asserts> asserts_;
   std::deque<PrintReader> readers_;
-  std::vector<kernels::AssertArea*> free_areas_;
+  std::vector<Asserts*> free_asserts_;
   std::vector<PrintReader*> free_readers_;
 };
 

@@ -81,6 +81,7 @@ class Redirection {
       tags.emplace(symbol.name, tag);
     }
     expect(!tags.empty());
+    add_stack(tags);
     return RedirectedCubin{std::move(editor_).finish(), std::move(tags)};
   }
 
@@ -100,6 +101,21 @@ class Redirection {
   void append(const Section& attributes, Id id, const Payload& payload) {
     editor_.append(attributes, ipc::bytes_of(Header{Format::kPayload, id, sizeof payload}));
     editor_.append(attributes, ipc::bytes_of(payload));
+  }
+
+  /// Makes each kernel ask for the handlers' stack too, unless the context always has that much.
+  void add_stack(const TagParameters& tags) {
+    constexpr std::uint32_t kDefaultStackBytes = 1024, kUnknown = ~0U;  // As with recursion.
+    const Section& list = section(".nv.info", "");
+    for (CubinAttribute attribute : attributes_in(list)) {
+      if (attribute.header.id != Id::kStackBytes) continue;
+      auto stack = ipc::take<CubinAttribute::OfFunction>(attribute.payload);
+      expect(stack.symbol < elf_.symbols.size());
+      if (!tags.contains(elf_.symbols[stack.symbol].name) || stack.value == kUnknown) continue;
+      stack.value += kernels::kHandlerStackBytes;
+      if (stack.value > kDefaultStackBytes)
+        editor_.write(list, attribute.offset + sizeof(Header), ipc::bytes_of(stack));
+    }
   }
 
   /// Returns the offset of the new parameter.
@@ -164,8 +180,6 @@ class Redirection {
 
 }  // namespace
 
-// The kernels keep their lists of external symbols. So the driver goes on giving them the stack
-// that its own handlers need, and the broker's use that.
 std::optional<RedirectedCubin> redirect_output(ipc::Bytes image,
                                                const OutputHandlers& handlers) try {
   const ElfFile elf(image);
