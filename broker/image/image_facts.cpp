@@ -100,24 +100,21 @@ std::uint32_t services_in(const ElfFile::Section& attributes, const ElfFile& elf
 /// Whether the variables that a VariableStorage would hold can change, or `__constant__` ones,
 /// which the caller copies, point to them.
 bool needs_storage(const ElfFile& elf) {
-  const auto is_writable = [](const ElfFile::Section* section) {
-    return section != nullptr && holds_writable_variables(*section);
-  };
-  const auto changes = [&](const Symbol& symbol) {
-    return is_writable(symbol.section) && ELF64_ST_TYPE(symbol.entry.st_info) != STT_SECTION &&
-           !is_unchanging(symbol);
-  };
-  const auto is_kept = [&](const Relocation& relocation) {
-    return is_writable(relocation.symbol->section) && holds_device_variables(*relocation.target);
-  };
-  const auto is_unexplained = [&](const ElfFile::Section& section) {
-    return is_writable(&section) && std::ranges::none_of(elf.symbols, [&](const Symbol& symbol) {
-             return symbol.section == &section && is_unchanging(symbol);
-           });
-  };
-  return std::ranges::any_of(elf.symbols, changes) ||
-         std::ranges::any_of(relocations_of(elf), is_kept) ||
-         std::ranges::any_of(elf.sections, is_unexplained);
+  std::set<const ElfFile::Section*> unchanging;
+  for (const Symbol& symbol : elf.symbols) {
+    if (symbol.section == nullptr || !holds_writable_variables(*symbol.section) ||
+        ELF64_ST_TYPE(symbol.entry.st_info) == STT_SECTION)
+      continue;
+    if (!is_unchanging(symbol)) return true;
+    unchanging.insert(symbol.section);
+  }
+  for (const ElfFile::Section& section : elf.sections) {
+    if (holds_writable_variables(section) && !unchanging.contains(&section)) return true;
+  }
+  return std::ranges::any_of(relocations_of(elf), [&](const Relocation& relocation) {
+    return unchanging.contains(relocation.symbol->section) &&
+           holds_device_variables(*relocation.target);
+  });
 }
 
 /// Fills in what `measure` finds out. It throws the reason why the image is not restorable.

@@ -102,7 +102,8 @@ TEST(Redirection, TheSecondViewLosesTheSameRelocations) {
 }
 
 TEST(Redirection, WhatIsNotUnderstoodIsLeftAlone) {
-  for (const Bytes image : {samples::relocatable, samples::zstd, samples::plain.first(2000)})
+  for (const Bytes image :
+       {samples::relocatable, samples::device_launch, samples::zstd, samples::plain.first(2000)})
     EXPECT_FALSE(cuda::redirect_output(image, kHandlers));
 }
 
@@ -132,6 +133,7 @@ TEST(MovedVariables, OnlyWritableVariablesNeedStorage) {
 
 TEST(MovedVariables, WhatWouldDifferInASecondLoadIsNamed) {
   for (const auto& [cubin, reason] : {std::pair(samples::managed, "managed variable 'state'"),
+                                      {samples::device_launch, "launch kernels"},
                                       {samples::constant_address, "address of 'fixed'"},
                                       {samples::function_address, "function '_Z8complaini'"}}) {
     EXPECT_THAT(read_image_facts(cubin).value().not_restorable, HasSubstr(reason));

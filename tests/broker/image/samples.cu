@@ -1,4 +1,4 @@
-// One image for each value of SAMPLE. Only samples 0 and 7 have no variable.
+// One image for each value of SAMPLE. Samples 1 to 6 have variables.
 #include <cassert>
 #include <cstdio>
 #include <cuda/std/utility>
@@ -42,4 +42,6 @@ __device__ const int* state = &fixed;
 extern "C" __global__ void uses(int* value) { *value = *state; }
 #elif SAMPLE == 7
 extern "C" __global__ void uses(void (**function)(int)) { *function = complain; }
+#elif SAMPLE == 8
+extern "C" __global__ void launches() { prints<<<1, 1>>>(1); }
 #endif

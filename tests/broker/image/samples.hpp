@@ -25,6 +25,7 @@ CTXBROKER_SAMPLE(managed);
 CTXBROKER_SAMPLE(constant_address);
 CTXBROKER_SAMPLE(function_number);
 CTXBROKER_SAMPLE(function_address);
+CTXBROKER_SAMPLE(device_launch);
 // Cubins for other GPUs.
 CTXBROKER_SAMPLE(pointers_sm75);
 CTXBROKER_SAMPLE(pointers_sm120);

@@ -69,14 +69,15 @@ class Redirection {
              symbol.entry.st_value == 0 && !is_kernel(symbol);
     });
     TagParameters tags;
+    std::set<std::string_view> kernels;
     for (const Symbol& symbol : elf_.symbols) {
       if (!is_kernel(symbol) || symbol.section == nullptr) continue;
+      expect(kernels.insert(symbol.name).second);
       TagParameter tag = linked ? all : TagParameter{};
       for (const std::string_view name :
            external_symbols(section(kAttributesOf, symbol.name), elf_))
         note_use(tag, name);
       if (!tag.asserts && !tag.prints) continue;
-      expect(!tags.contains(symbol.name));
       tag.offset = add_tag(symbol.name);
       tags.emplace(symbol.name, tag);
     }
