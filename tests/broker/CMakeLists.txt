@@ -29,7 +29,9 @@ ctxbroker_image_sample(constant_address -cubin -arch=sm_90 -DSAMPLE=6)
 ctxbroker_image_sample(function_number -cubin -arch=sm_90 -DSAMPLE=7)
 ctxbroker_image_sample(function_address -dlink -cubin -arch=sm_90 -DSAMPLE=7 -rdc=true
                        --cudadevrt=none)
-ctxbroker_image_sample(device_launch -dlink -cubin -arch=sm_90 -DSAMPLE=8 -rdc=true)
+# nvcc looks for the device's runtime in lib64, which NVIDIA's wheels do not have.
+ctxbroker_image_sample(device_launch -dlink -cubin -arch=sm_90 -DSAMPLE=8 -rdc=true
+                       -L${CTXBROKER_CUDA_ROOT}/lib)
 
 # Each also as code for the driver to link, which has other relocations.
 add_library(device_test_kernels STATIC)

@@ -11,8 +11,7 @@
 #include "broker/driver/output_text.hpp"
 
 // <cassert> declares it only without NDEBUG.
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming,
-// readability-redundant-declaration)
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" [[gnu::noreturn]] void __assert_fail(const char*, const char*, unsigned,
                                                 const char*) noexcept;
 
@@ -100,7 +99,7 @@ std::string_view or_empty(const char* text) { return text != nullptr ? text : ""
                                                line, static_cast<const std::uint32_t*>(block),
                                                static_cast<const std::uint32_t*>(thread)}
                                       .format());
-  std::longjmp(running.abandon, 1);  // NOLINT(cert-err52-cpp, modernize-avoid-setjmp-longjmp)
+  std::longjmp(running.abandon, 1);
 }
 
 int on_vprintf(const char* format, std::va_list arguments) {
@@ -162,8 +161,7 @@ void run_with_output(KernelOutput* output, FindIndices find_indices,
                      const std::function<void()>& kernel) {
   running.output = static_cast<Output*>(output);
   running.find_indices = find_indices;
-  if (setjmp(running.abandon) == 0)
-    kernel();  // NOLINT(cert-err52-cpp, modernize-avoid-setjmp-longjmp)
+  if (setjmp(running.abandon) == 0) kernel();
   running.output = nullptr;
 }
 
