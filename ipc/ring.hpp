@@ -54,7 +54,16 @@ struct Record {
 /// Not thread-safe. Trusts nothing in the ring: the writer may change any byte at any time.
 class RingReader {
  public:
-  explicit RingReader(Ring& ring) : ring_(ring), copy_(kMaxRecordBytes) {}
+  /// Goes on from an earlier reader's position(), which must not have handed back more than that.
+  explicit RingReader(Ring& ring, std::uint64_t position = 0)
+      : ring_(ring),
+        next_(position),
+        written_(position),
+        released_(ring.consumed.load()),
+        copy_(kMaxRecordBytes) {}
+
+  /// Where the next record starts.
+  [[nodiscard]] std::uint64_t position() const { return next_; }
 
   [[nodiscard]] bool empty() const { return next_ == written_ && ring_.written.load() == next_; }
 
@@ -67,9 +76,9 @@ class RingReader {
 
  private:
   Ring& ring_;
-  std::uint64_t next_ = 0;
-  std::uint64_t written_ = 0;
-  std::uint64_t released_ = 0;
+  std::uint64_t next_;
+  std::uint64_t written_;
+  std::uint64_t released_;
   std::vector<std::byte> copy_;
 };
 

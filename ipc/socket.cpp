@@ -83,12 +83,18 @@ bool Socket::send(Bytes bytes, const Fd& fd) const {
   return sendmsg(fd_.get(), &envelope.header, MSG_NOSIGNAL) >= 0;
 }
 
-std::optional<Message> Socket::receive(Clock::duration timeout) const {
+std::optional<Message> Socket::receive(Clock::duration timeout) const { return read(timeout, 0); }
+
+std::optional<Message> Socket::peek_message() const { return read({}, MSG_PEEK); }
+
+std::optional<Message> Socket::read(Clock::duration timeout, int flags) const {
   const Clock::time_point deadline = Clock::now() + timeout;
   Message message{std::vector<std::byte>(kMaxMessageBytes), {}};
   for (;;) {
     Envelope envelope(message.bytes.data(), message.bytes.size());
-    const ssize_t size = recvmsg(fd(), &envelope.header, MSG_CMSG_CLOEXEC);
+    const ssize_t size = recvmsg(fd(), &envelope.header, MSG_CMSG_CLOEXEC | flags);
+    // A peer that left messages unread gives this once, ahead of those that it has sent.
+    if (size < 0 && errno == ECONNRESET) continue;
     if (size >= 0 || errno != EAGAIN) {
       message.bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
       const cmsghdr* rights = size >= 0 ? CMSG_FIRSTHDR(&envelope.header) : nullptr;

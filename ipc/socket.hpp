@@ -40,6 +40,8 @@ class Socket {
   [[nodiscard]] std::optional<Message> receive(Clock::duration timeout = {}) const;
   /// The bytes of the next message, if one has come. It stays to be received.
   [[nodiscard]] std::optional<std::vector<std::byte>> peek() const;
+  /// Likewise, with a copy of its descriptor.
+  [[nodiscard]] std::optional<Message> peek_message() const;
 
   [[nodiscard]] bool hung_up() const;
   /// Hangs up even if a forked child holds the descriptor too.
@@ -53,6 +55,8 @@ class Socket {
   [[nodiscard]] int fd() const { return fd_.get(); }
 
  private:
+  [[nodiscard]] std::optional<Message> read(Clock::duration timeout, int flags) const;
+
   Fd fd_;
 };
 

@@ -1,5 +1,7 @@
 #include "broker/base/supervisor_link.hpp"
 
+#include <fcntl.h>
+
 namespace ctxbroker::broker {
 namespace {
 
@@ -8,7 +10,21 @@ struct Header {
   SupervisorMessage::Kind kind;
 };
 
+SupervisorMessage decode(ipc::Message message) {
+  ipc::Bytes bytes = message.bytes;
+  const auto header = ipc::take<Header>(bytes);
+  return {header.kind, header.number, header.value, std::string(ipc::as_text(bytes)),
+          std::move(message.fd)};
+}
+
 }  // namespace
+
+SupervisorMessage receive_now(const ipc::Socket& socket) {
+  for (;;) {
+    if (std::optional<ipc::Message> message = socket.receive(std::chrono::minutes(1)))
+      return decode(std::move(*message));
+  }
+}
 
 bool send_now(const ipc::Socket& socket, const SupervisorMessage& message) {
   const Header header{message.number, message.value, message.kind};
@@ -16,7 +32,9 @@ bool send_now(const ipc::Socket& socket, const SupervisorMessage& message) {
   ipc::append(bytes, ipc::bytes_of(header));
   ipc::append(bytes, ipc::text_bytes(message.text));
   bytes.resize(std::min(bytes.size(), ipc::Socket::kMaxMessageBytes));
-  return socket.send(bytes, message.fd);
+  if (message.borrowed_fd < 0) return socket.send(bytes, message.fd);
+  const ipc::Fd copy(fcntl(message.borrowed_fd, F_DUPFD_CLOEXEC, 0));
+  return copy && socket.send(bytes, copy);
 }
 
 SupervisorLink::SupervisorLink(Loop& loop, ipc::Socket socket,
@@ -48,10 +66,7 @@ void SupervisorLink::receive() {
       unsent_.clear();
       return on_hang_up_();
     }
-    ipc::Bytes bytes = received->bytes;
-    const auto header = ipc::take<Header>(bytes);
-    on_message_({header.kind, header.number, header.value, std::string(ipc::as_text(bytes)),
-                 std::move(received->fd)});
+    on_message_(decode(std::move(*received)));
   }
 }
 

@@ -28,10 +28,11 @@ class Communicator::PendingArrival {
   std::size_t index_;
 };
 
-Communicator::Posted Communicator::post(std::uint32_t rank, const ipc::Operation& operation) {
+Communicator::Posted Communicator::post(std::uint32_t rank, const ipc::Operation& operation,
+                                        EntryRef entry) {
   const std::lock_guard lock(mutex_);
   if (!membership_.complete()) throw Failure(Code::kProtocol, "the communicator is not complete");
-  const auto done = std::make_shared<Mark>();
+  const auto done = std::make_shared<Mark>(std::move(entry));
   if (failures_.has_departed(rank)) {
     done->issue(nullptr);
     return {[](IssuedStream& /*issued_stream*/) {}, done};
@@ -96,6 +97,26 @@ Communicator::Status Communicator::status(std::uint32_t rank) {
   membership_.check();
   if (const FailureRef& error = failures_.error_of(rank)) throw Failure(*error);
   return {membership_.complete(), membership_.joining() ? membership_.missing_ranks() : ""};
+}
+
+void Communicator::give_up_missing_ranks() {
+  struct Nobody : ClientNotifier {
+    void notify_client() override {}
+  };
+  const std::lock_guard lock(mutex_);
+  if (!membership_.joining()) return;
+  std::vector<std::uint32_t> missing;
+  for (std::uint32_t rank = 0; rank < size(); ++rank) {
+    if (!membership_.is_local(rank)) missing.push_back(rank);
+  }
+  for (const std::uint32_t rank : missing)
+    membership_.join(rank, size(), std::make_shared<Nobody>());
+  for (const std::uint32_t rank : missing) failures_.depart(rank, Departure::kDeath);
+}
+
+bool Communicator::spans_brokers() {
+  const std::lock_guard lock(mutex_);
+  return membership_.complete() && membership_.needs_other_brokers({});
 }
 
 bool Communicator::has_pending(std::uint32_t rank) {

@@ -45,11 +45,16 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   /// Where the broker of any rank listens. Empty unless there are several brokers.
   [[nodiscard]] ipc::Endpoint locate(std::uint32_t rank);
 
-  /// The operation must have passed ipc::check_operation().
-  [[nodiscard]] Posted post(std::uint32_t rank, const ipc::Operation& operation);
+  /// The operation must have passed ipc::check_operation(). `entry` goes to the mark.
+  [[nodiscard]] Posted post(std::uint32_t rank, const ipc::Operation& operation,
+                            EntryRef entry = nullptr);
 
   /// Fails the operations that the rank never posted. After an error, kLeave means kAbort.
   void depart(std::uint32_t rank, Departure departure);
+
+  /// For one that was complete in the last worker: the ranks that have not joined again are dead.
+  void give_up_missing_ranks();
+  [[nodiscard]] bool spans_brokers();
 
   /// Whether an operation of the rank may still run.
   [[nodiscard]] bool has_pending(std::uint32_t rank);
@@ -76,6 +81,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   /// Fails, now and later, the operations that need another broker, except those that RemotePeers
   /// already has.
   void note_broker_lost(const FailureRef& cause);
+
+  const ShareGroup users;
 
  private:
   class PendingArrival;

@@ -22,6 +22,7 @@ bool DrainCoordinator::run_when_drained(const DrainTerms& terms, const std::func
   const Time asked = Clock::now();
   std::unique_lock lock(mutex_);
   const auto yields = [&](const DrainTerms* other) {
+    if (terms.purpose == Purpose::kFault) return other->purpose != Purpose::kFault;
     return terms.purpose != Purpose::kCleanUp && other->purpose == Purpose::kCleanUp;
   };
   const auto place = line_.insert(std::ranges::find_if(line_, yields), &terms);
@@ -34,7 +35,7 @@ bool DrainCoordinator::run_when_drained(const DrainTerms& terms, const std::func
     const bool first = place == line_.begin() && !calling_;
     if (first && advance(terms, asked, now)) break;
     if (!told && now - asked >= kLongWait) {
-      if (const Survey running = survey(now); running.longest > kQuickWork) {
+      if (const Survey running = survey(terms, now); running.longest > kQuickWork) {
         terms.on_long_wait(running.slowest->describe_());
         told = true;
       }
@@ -62,10 +63,27 @@ bool DrainCoordinator::run_when_drained(const DrainTerms& terms, const std::func
   return true;
 }
 
-DrainCoordinator::Survey DrainCoordinator::survey(Time now) const {
+void DrainCoordinator::excuse(WorkSource& source, bool with_dependents) {
+  constexpr Duration kMoment = 200ms;
+  const std::lock_guard lock(mutex_);
+  const Time now = Clock::now();
+  for (WorkSource* other : sources_) {
+    if (with_dependents && (other->serves_all || other->group.includes(source.group)))
+      other->excused_from_ = std::min(other->excused_from_, now + kMoment);
+  }
+  source.excused_from_ = now;
+}
+
+void DrainCoordinator::end_excuse(WorkSource& source) {
+  const std::lock_guard lock(mutex_);
+  source.excused_from_ = Time::max();
+}
+
+DrainCoordinator::Survey DrainCoordinator::survey(const DrainTerms& terms, Time now) const {
   Survey found;
   for (const WorkSource* source : sources_) {
-    if (!source->running_) continue;
+    if (!source->running_ || (terms.purpose == Purpose::kFault && now >= source->excused_from_))
+      continue;
     // A source that does not report looks slower and slower.
     const Time reported_at = source->reported_at_;
     const Duration expected = now - reported_at < 100ms ? source->reported_.load() : Duration();
@@ -85,7 +103,7 @@ bool DrainCoordinator::advance(const DrainTerms& terms, Time asked, Time now) {
   if (phase_ == DrainPhase::kOpen) waiting_since_ = now;
   patience_ = terms.purpose == Purpose::kCleanUp ? terms.patience
                                                  : std::max(terms.patience, (now - asked) / 2);
-  Survey running = survey(now);
+  Survey running = survey(terms, now);
   longest_ = running.longest;
   if (phase_ != DrainPhase::kAllHeld) {
     if (running.longest > kQuickWork || now < next_all_held_) {
@@ -94,7 +112,7 @@ bool DrainCoordinator::advance(const DrainTerms& terms, Time asked, Time now) {
     }
     all_held_at_ = now;
     set_phase(DrainPhase::kAllHeld);
-    running = survey(now);  // Only what is seen after the hold counts.
+    running = survey(terms, now);  // Only what is seen after the hold counts.
   }
   if (running.slowest == nullptr) return true;
   if (std::max(running.longest, now - all_held_at_ - 4 * running.report_delay) >

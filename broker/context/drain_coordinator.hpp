@@ -14,6 +14,7 @@
 #include <string>
 
 #include "broker/base/lease.hpp"
+#include "broker/base/share_group.hpp"
 #include "broker/base/waker.hpp"
 #include "broker/context/drain_policy.hpp"
 
@@ -24,6 +25,7 @@ class WorkSource;
 /// How a call waits for the GPU to drain.
 struct DrainTerms {
   enum class Purpose {
+    kFault,    ///< It goes before the others, and does not wait for sources that are excused.
     kLoad,     ///< A client waits for it, and is likely to ask for more.
     kGrowth,   ///< Clients may come to wait for it.
     kCleanUp,  ///< Nobody waits for it. It yields to the others.
@@ -51,6 +53,11 @@ class DrainCoordinator {
       const DrainTerms& terms, const std::function<void()>& call,
       const std::function<bool()>& needed = [] { return true; });
 
+  /// Keeps calls for kFault from waiting for this source, whose work will not end by itself. With
+  /// dependents, they wait only for a moment for the others of its group, which may wait for it.
+  void excuse(WorkSource& source, bool with_dependents);
+  void end_excuse(WorkSource& source);
+
  private:
   friend class WorkSource;
 
@@ -60,7 +67,7 @@ class DrainCoordinator {
     Duration report_delay{};  // The longest of any running source.
   };
 
-  [[nodiscard]] Survey survey(Time now) const;
+  [[nodiscard]] Survey survey(const DrainTerms& terms, Time now) const;
   /// Moves to the phase that the running work allows. Returns whether the call may begin.
   bool advance(const DrainTerms& terms, Time asked, Time now);
   /// Ends kAllHeld. Work that was held gets `factor` times as long to run.
@@ -115,6 +122,10 @@ class WorkSource {
   /// events. Any thread may call this.
   [[nodiscard]] bool drained() const { return !running_; }
 
+  const ShareGroup group;
+  /// Whether it runs work for any session, and so depends on all. Set it before its first work.
+  std::atomic<bool> serves_all = false;
+
  private:
   friend class DrainCoordinator;
 
@@ -126,6 +137,7 @@ class WorkSource {
   std::atomic<int> drains_ = 0;
   std::atomic<Duration> reported_{}, report_delay_{};
   std::atomic<Time> reported_at_{};
+  Time excused_from_ = Time::max();  // Guarded by the coordinator's mutex.
 };
 
 }  // namespace ctxbroker::broker

@@ -10,6 +10,11 @@ CodeCache::Use CodeCache::find(const ipc::ImageKey& key) {
 
 CodeCache::Use CodeCache::add(Bytes blob, std::vector<ipc::JitOption> options, JitLog& log) {
   const ipc::ImageKey key = ipc::key_of_image({&blob, 1}, options);
+  return add_as(key, blob, std::move(options), log);
+}
+
+CodeCache::Use CodeCache::add_as(const ipc::ImageKey& key, Bytes blob,
+                                 std::vector<ipc::JitOption> options, JitLog& log) {
   Entry entry{std::make_shared<PreparedImage>(prepare_image(driver_, blob, std::move(options)))};
   if (entry.image->shareable()) entry.shared = load(entry.image, log, {});
   const std::lock_guard lock(mutex_);

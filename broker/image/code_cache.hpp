@@ -36,6 +36,10 @@ class CodeCache {
   [[nodiscard]] Use find(const ipc::ImageKey& key);
   /// As prepare_image(). The key is made from the arguments, so it is always the right one.
   [[nodiscard]] Use add(Bytes blob, std::vector<ipc::JitOption> options, JitLog& log);
+  /// Likewise, if the key is known: of these arguments, or of what an earlier worker made them
+  /// from.
+  [[nodiscard]] Use add_as(const ipc::ImageKey& key, Bytes blob,
+                           std::vector<ipc::JitOption> options, JitLog& log);
 
   /// The shared copy, or a new one. The result keeps the entry in the cache, and `storage` until
   /// the copy has been unloaded.

@@ -5,8 +5,9 @@
 #include <memory>
 #include <optional>
 
+#include "broker/base/share_group.hpp"
 #include "broker/driver/driver.hpp"
-#include "broker/memory/account.hpp"
+#include "broker/journal/journal.hpp"
 
 namespace ctxbroker::broker {
 
@@ -16,12 +17,16 @@ struct Pages {
   std::unique_ptr<PhysicalMemory> memory;
   std::uint64_t size;
   ipc::Token token;
+  Lease kept;  ///< By the supervisor, under `token`. If null, they end with the worker.
+  ShareGroup users;
+};
+using PagesRef = std::shared_ptr<const Pages>;
 
-  [[nodiscard]] static std::shared_ptr<const Pages> create(Driver& driver, Account& account,
-                                                           std::uint64_t size) {
-    return std::make_shared<Pages>(
-        Pages{account.charge(size), driver.create_memory(size), size, ipc::random_token()});
-  }
+/// What a new worker needs to make a block again. All 0 for none.
+struct BlockFacts {
+  ipc::Token token, pages;
+  Address address;
+  std::uint64_t size, offset, pages_size;
 };
 
 /// One allocation of device memory. The memory is not reused while anything holds the block.
@@ -30,11 +35,18 @@ struct Block {
   std::uint64_t size;
   /// Other sessions map these. If null, the driver chose `address`, which is valid in every
   /// session.
-  std::shared_ptr<const Pages> pages;
+  PagesRef pages;
   std::uint64_t offset = 0;  ///< Within the pages.
   std::optional<ipc::CudaHandle> cuda_handle;
   ipc::Token token = ipc::random_token();
   Lease lease;
+  ShareGroup users;
+  EntryRef entry;  ///< Of the allocation. Last, so that it is erased before its place is reused.
+
+  [[nodiscard]] BlockFacts facts() const {
+    return {
+        token, pages ? pages->token : ipc::Token(), address, size, offset, pages ? pages->size : 0};
+  }
 };
 using BlockRef = std::shared_ptr<const Block>;
 

@@ -11,6 +11,12 @@ constexpr std::uint64_t kAlignment = 512;  // As cuMemAlloc's.
 constexpr std::uint64_t kMaxInSlab = ipc::kPageBytes / 2;
 constexpr std::size_t kMaxRanges = 4096;
 
+/// Anywhere if `address` is 0.
+std::optional<Address> take(ipc::FreeList& list, std::uint64_t size, Address address) {
+  if (address == 0) return list.take(size);
+  return list.take_at(address, size) ? std::optional(address) : std::nullopt;
+}
+
 }  // namespace
 
 void Heap::add_range(Address address, std::uint64_t size) {
@@ -23,9 +29,9 @@ void Heap::add_range(Address address, std::uint64_t size) {
   free_addresses_.add_arena(address, size);
 }
 
-std::optional<Heap::Mapping> Heap::map(std::shared_ptr<const Pages> pages) {
+std::optional<Heap::Mapping> Heap::map(PagesRef pages, Address wanted) {
   std::unique_lock lock(mutex_);
-  const std::optional<Address> address = free_addresses_.take(pages->size);
+  const std::optional<Address> address = take(free_addresses_, pages->size, wanted);
   lock.unlock();
   if (!address) return std::nullopt;
 
@@ -44,36 +50,45 @@ std::optional<Heap::Mapping> Heap::map(std::shared_ptr<const Pages> pages) {
   return Mapping{*address, std::move(pages), std::move(parts)};
 }
 
-std::optional<Heap::Mapping> Heap::map_new(std::uint64_t size) {
-  return map(Pages::create(driver_, *account_, size));
+std::shared_ptr<Block> Heap::allocate(std::uint64_t size) {
+  if (auto block = size <= kMaxInSlab ? take_from_slab(size, 0) : nullptr) return block;
+  return place(pages_.create(*account_, ipc::round_up(size, ipc::kPageBytes)), size, 0);
 }
 
-BlockRef Heap::allocate(std::uint64_t size) {
+std::shared_ptr<Block> Heap::restore(const BlockFacts& facts) {
+  auto block = facts.size <= kMaxInSlab ? take_from_slab(facts.size, facts.address) : nullptr;
+  if (!block)
+    block =
+        place(pages_.restore(*account_, facts.pages, facts.pages_size), facts.size, facts.address);
+  if (!block || block->pages->token != facts.pages)
+    throw Failure(Code::kAddressTaken, "two of its allocations are at ", ipc::hex(facts.address));
+  block->token = facts.token;
+  return block;
+}
+
+std::shared_ptr<Block> Heap::place(PagesRef pages, std::uint64_t size, Address address) {
+  std::optional<Mapping> mapping = map(std::move(pages), address - address % ipc::kPageBytes);
+  if (!mapping) return nullptr;
   if (size > kMaxInSlab) {
-    std::optional<Mapping> mapping = map_new(ipc::round_up(size, ipc::kPageBytes));
-    if (!mapping) return nullptr;
     return std::make_shared<Block>(Block{.address = mapping->address,
                                          .size = size,
                                          .pages = std::move(mapping->pages),
                                          .lease = std::move(mapping->lease)});
   }
-  if (BlockRef block = take_from_slab(size)) return block;
-  std::optional<Mapping> slab = map_new(ipc::kPageBytes);
-  if (!slab) return nullptr;
   {
     const std::lock_guard lock(mutex_);
-    free_in_slabs_.add_arena(slab->address, ipc::kPageBytes);
-    if (!empty_slab_) empty_slab_ = slab->address;
-    slabs_.emplace(slab->address, *slab);
+    free_in_slabs_.add_arena(mapping->address, ipc::kPageBytes);
+    if (!empty_slab_) empty_slab_ = mapping->address;
+    slabs_.emplace(mapping->address, *mapping);
   }
-  return take_from_slab(size);
+  return take_from_slab(size, address);
 }
 
-std::shared_ptr<Block> Heap::take_from_slab(std::uint64_t size) {
+std::shared_ptr<Block> Heap::take_from_slab(std::uint64_t size, Address wanted) {
   auto block = std::make_shared<Block>();
   const std::uint64_t taken = ipc::round_up(size, kAlignment);
   const std::lock_guard lock(mutex_);
-  const std::optional<Address> address = free_in_slabs_.take(taken);
+  const std::optional<Address> address = take(free_in_slabs_, taken, wanted);
   if (!address) return nullptr;
   block->address = *address;
   block->size = size;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "broker/memory/block.hpp"
+#include "broker/memory/page_store.hpp"
 #include "ipc/memory/free_list.hpp"
 
 namespace ctxbroker::broker {
@@ -18,31 +18,35 @@ class Heap : public std::enable_shared_from_this<Heap> {
  public:
   struct Mapping {
     Address address;
-    std::shared_ptr<const Pages> pages;
+    PagesRef pages;
     Lease lease;
   };
 
-  Heap(Driver& driver, std::shared_ptr<Account> account)
-      : driver_(driver), account_(std::move(account)) {}
+  Heap(Driver& driver, PageStore& pages, std::shared_ptr<Account> account)
+      : driver_(driver), pages_(pages), account_(std::move(account)) {}
 
   /// Throws kAddressTaken.
   void add_range(Address address, std::uint64_t size);
 
   /// Both return nothing if no range has room.
-  [[nodiscard]] BlockRef allocate(std::uint64_t size);
-  [[nodiscard]] std::optional<Mapping> map(std::shared_ptr<const Pages> pages);
+  [[nodiscard]] std::shared_ptr<Block> allocate(std::uint64_t size);
+  /// At `wanted`, if that is not 0.
+  [[nodiscard]] std::optional<Mapping> map(PagesRef pages, Address wanted = 0);
+  /// Makes a block of the last worker's heap again, in its place.
+  [[nodiscard]] std::shared_ptr<Block> restore(const BlockFacts& facts);
 
   /// From now on keeps no empty slab for the next small block. Call it before dropping the heap.
   void close();
 
  private:
-  [[nodiscard]] std::optional<Mapping> map_new(std::uint64_t size);
-  [[nodiscard]] std::shared_ptr<Block> take_from_slab(std::uint64_t size);
+  [[nodiscard]] std::shared_ptr<Block> place(PagesRef pages, std::uint64_t size, Address address);
+  [[nodiscard]] std::shared_ptr<Block> take_from_slab(std::uint64_t size, Address wanted);
   void give_to_slab(Address address, std::uint64_t size);
   /// The caller holds the mutex, and drops the result after releasing it.
   [[nodiscard]] Lease remove_slab(Address slab);
 
   Driver& driver_;
+  PageStore& pages_;
   std::shared_ptr<Account> account_;
   std::vector<Lease> ranges_;
 

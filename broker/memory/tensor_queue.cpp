@@ -2,26 +2,31 @@
 
 namespace ctxbroker::broker {
 
-bool TensorQueue::push(Entry entry, const std::shared_ptr<ClientNotifier>& caller) {
+bool TensorQueue::push(Item item, const std::shared_ptr<ClientNotifier>& caller) {
   const std::lock_guard lock(mutex_);
-  if (entries_.size() >= capacity_) {
+  if (items_.size() >= capacity_) {
     add_waiter(caller);
     return false;
   }
-  entries_.push_back(std::move(entry));
+  items_.push_back(std::move(item));
   notify_waiters();
   return true;
 }
 
-void TensorQueue::pop(const std::function<bool(const Entry&)>& take,
+void TensorQueue::pop(const std::function<bool(const Item&)>& take,
                       const std::shared_ptr<ClientNotifier>& caller) {
   const std::lock_guard lock(mutex_);
-  if (entries_.empty()) {
+  if (items_.empty()) {
     add_waiter(caller);
-  } else if (take(entries_.front())) {
-    entries_.pop_front();
+  } else if (take(items_.front())) {
+    items_.pop_front();
     notify_waiters();
   }
+}
+
+void TensorQueue::restore(Item item) {
+  const std::lock_guard lock(mutex_);
+  items_.push_back(std::move(item));
 }
 
 void TensorQueue::add_waiter(const std::shared_ptr<ClientNotifier>& caller) {

@@ -16,19 +16,26 @@ namespace ctxbroker::broker {
 /// a caller that finds the queue full or empty is notified when that may have changed.
 class TensorQueue {
  public:
-  struct Entry {
+  struct Item {
     BlockRef block;  ///< Null for a tensor with no elements.
     MarkRef ready;
     ipc::Label label;
+    EntryRef entry;  ///< Of the push.
   };
 
   explicit TensorQueue(std::size_t capacity) : capacity_(capacity) {}
 
-  [[nodiscard]] bool push(Entry entry, const std::shared_ptr<ClientNotifier>& caller);
+  [[nodiscard]] bool push(Item item, const std::shared_ptr<ClientNotifier>& caller);
 
-  /// Passes the oldest entry, if any, to `take`. Removes the entry if `take` returns true.
-  void pop(const std::function<bool(const Entry&)>& take,
+  /// Passes the oldest item, if any, to `take`. Removes the item if `take` returns true.
+  void pop(const std::function<bool(const Item&)>& take,
            const std::shared_ptr<ClientNotifier>& caller);
+
+  /// For an item that the last worker had accepted.
+  void restore(Item item);
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
+
+  ShareGroup users;
 
  private:
   void add_waiter(const std::shared_ptr<ClientNotifier>& caller);
@@ -36,7 +43,7 @@ class TensorQueue {
 
   std::mutex mutex_;
   std::size_t capacity_;
-  std::deque<Entry> entries_;
+  std::deque<Item> items_;
   std::set<std::weak_ptr<ClientNotifier>, std::owner_less<>> waiters_;
 };
 

@@ -8,15 +8,26 @@ namespace ctxbroker::broker {
 
 ClientInfo::ClientInfo(WorkerState& worker, std::uint64_t number, pid_t pid,
                        const ipc::Hello& hello, std::shared_ptr<ControlWriter> writer)
-    : control_writer(std::move(writer)),
-      terms(worker, hello.job),
+    : ClientInfo(
+          worker,
+          std::make_shared<SessionJournal>(worker.journal, number,
+                                           SessionJournal::Identity{hello, pid, worker.time.now()}),
+          std::move(writer)) {}
+
+ClientInfo::ClientInfo(WorkerState& worker, std::shared_ptr<SessionJournal> kept,
+                       std::shared_ptr<ControlWriter> writer)
+    : journal(std::move(kept)),
+      control_writer(std::move(writer)),
+      terms(worker, journal->identity().hello.job),
       time_(worker.time),
-      process_(ipc::text("pid ", pid, " (", ipc::printable(hello.names.name.get()), ')')),
-      identity_{.session = number,
-                .pid = pid,
+      process_(ipc::text("pid ", journal->identity().pid, " (",
+                         ipc::printable(journal->identity().hello.names.name.get()), ')')),
+      identity_{.session = journal->session(),
+                .pid = journal->identity().pid,
                 .priority = terms.priority(),
-                .names = hello.names,
-                .job = hello.job.id},
+                .names = journal->identity().hello.names,
+                .job = journal->identity().hello.job.id,
+                .recover = journal->identity().hello.job.recover != 0 ? 1U : 0U},
       work(worker.coordinator, control_writer, [this] { return describe_work(); }) {}
 
 void ClientInfo::note_obstacle(const std::string& obstacle) {
@@ -31,7 +42,22 @@ void ClientInfo::note_obstacle(const std::string& obstacle) {
       "CUDA_MODULE_LOADING=EAGER"));
 }
 
+void ClientInfo::note_fault(const Failure& fault) {
+  SessionJournal::Progress& progress = journal->progress;
+  ipc::Control& control = control_writer->control();
+  if (progress.faults == progress.faults_reported) {
+    control.fault_code = fault.code();
+    control.fault_text.set(ipc::text(
+        fault.what(), "; this process goes on, but the work that it had queued was dropped, so ",
+        "whatever that work writes may be unwritten, half-written or wrong"));
+    ++progress.faults;
+    journal->commit();
+  }
+  control.faults.store(progress.faults);
+}
+
 void ClientInfo::publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) {
+  pass_on_printed();
   control_writer->publish(slot, completed, stalled);
   activity.note_progress();
 }
@@ -44,6 +70,8 @@ void ClientInfo::note_streams(bool running, bool parked) {
 ipc::ClientReport ClientInfo::report() const {
   ipc::ClientReport report = identity_;
   report.devices = activity.devices();
+  report.not_restorable.set(journal->obstacle());
+  report.faults = control_writer->control().faults;
   report.running = activity.running();
   report.waiting_for.set(activity.waiting_for(control_writer->control().sleepers.load() != 0));
   if (const std::lock_guard lock(mutex_); !obstacle_.empty()) {
@@ -59,7 +87,8 @@ ipc::ClientReport ClientInfo::report() const {
   report.launches = kernels.launches();
   report.refused_calls = activity.refused_calls;
   report.milliseconds = static_cast<std::uint64_t>(
-      std::chrono::duration_cast<std::chrono::milliseconds>(time_.now() - start_).count());
+      std::chrono::duration_cast<std::chrono::milliseconds>(time_.now() - journal->identity().start)
+          .count());
   return report;
 }
 

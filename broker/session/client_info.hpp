@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "broker/journal/session_journal.hpp"
 #include "broker/session/client_activity.hpp"
 #include "broker/session/client_terms.hpp"
 #include "broker/session/control_writer.hpp"
@@ -11,12 +12,20 @@
 
 namespace ctxbroker::broker {
 
+/// Ends the line that tells a client why a fault has ended its session.
+inline constexpr std::string_view kAdviceAfterFault =
+    "has lost its GPU memory and must be started again. `ctxbroker run --recover` lets a process "
+    "go on";
+
 /// Who a session's client is, and all else that threads other than the session's may know of that
 /// session. The session's thread writes; any thread may call the const methods.
 class ClientInfo : public StreamSequencer::Observer {
  public:
   /// Throws as ClientTerms does.
   ClientInfo(WorkerState& worker, std::uint64_t number, pid_t pid, const ipc::Hello& hello,
+             std::shared_ptr<ControlWriter> writer);
+  /// For a session of the last worker.
+  ClientInfo(WorkerState& worker, std::shared_ptr<SessionJournal> kept,
              std::shared_ptr<ControlWriter> writer);
 
   /// Such as "pid 4242 (python)".
@@ -32,20 +41,31 @@ class ClientInfo : public StreamSequencer::Observer {
   /// using something new. Empty when it no longer does. Any thread may call this.
   void note_obstacle(const std::string& obstacle);
 
+  /// Whether the session goes on after a fault has hit it.
+  [[nodiscard]] bool recovers() const { return identity_.recover != 0; }
+  /// Tells such a session's client of a fault, unless it has yet to answer the last one.
+  void note_fault(const Failure& fault);
+  /// Passes what the session's kernels have printed on to the client.
+  void pass_on_printed() const {
+    if (output) control_writer->print(output->take_printed());
+  }
+
   void publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) override;
   void note_streams(bool running, bool parked) override;
+  [[nodiscard]] std::atomic<std::uint64_t>* issued_word(ipc::Slot slot) override {
+    return &journal->issued(slot);
+  }
+  void note_idle(ipc::Slot slot) override { journal->note_idle(slot); }
 
+  const std::shared_ptr<SessionJournal> journal;
   const std::shared_ptr<ControlWriter> control_writer;
   const ClientTerms terms;
   ClientActivity activity;
   RunningKernels kernels;
-  /// Whether the session has ever shared memory, an event, a queue or a communicator. If not,
-  /// nobody else can see what its work does, or wait for that work.
-  bool has_shared = false;
+  std::shared_ptr<KernelOutput> output;  ///< Null until the session has a kernel.
 
  private:
   const TimeSource& time_;
-  const ipc::Clock::time_point start_ = time_.now();
   const std::string process_;
   const ipc::ClientReport identity_;  // Has the fields that never change.
   mutable std::mutex mutex_;

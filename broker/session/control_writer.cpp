@@ -1,5 +1,7 @@
 #include "broker/session/control_writer.hpp"
 
+#include <utility>
+
 namespace ctxbroker::broker {
 
 void ControlWriter::wake() noexcept {
@@ -14,14 +16,26 @@ void ControlWriter::publish(ipc::Slot slot, std::uint64_t completed, std::uint64
   control_.client_bell.ring();
 }
 
-void ControlWriter::reply(Code code, Bytes head, Bytes tail) {
+void ControlWriter::write_reply(Code code, Bytes head, Bytes tail) {
   head = head.first(std::min(head.size(), ipc::kMaxReplyBytes));
   tail = tail.first(std::min(tail.size(), ipc::kMaxReplyBytes - head.size()));
   std::ranges::copy(tail, std::ranges::copy(head, control_.reply.begin()).out);
   control_.reply_code = code;
   control_.reply_size = static_cast<std::uint32_t>(head.size() + tail.size());
-  control_.replies.store(++replies_);
+}
+
+void ControlWriter::publish_replies(std::uint64_t count) {
+  control_.replies.store(count);
   control_.client_bell.ring();
+}
+
+void ControlWriter::print(std::string_view text) {
+  if (unprinted_ > 0 && control_.printed.empty()) {
+    control_.printed.write(
+        ipc::text("\nctxbroker: ", std::exchange(unprinted_, 0),
+                  " bytes of kernels' output were dropped; synchronize more often\n"));
+  }
+  if (!text.empty()) unprinted_ += text.size() - control_.printed.write(text);
 }
 
 void ControlWriter::notify_client() {

@@ -24,8 +24,11 @@ class ControlWriter : public Waker, public StreamSequencer::Observer, public Cli
   [[nodiscard]] bool take_wake() { return woken() && woken_.exchange(false); }
 
   void publish(ipc::Slot slot, std::uint64_t completed, std::uint64_t stalled) override;
-  /// Only for the session's thread.
-  void reply(Code code, Bytes head, Bytes tail = {});
+  /// Only for the session's thread. The client sees the reply once it has been published.
+  void write_reply(Code code, Bytes head, Bytes tail = {});
+  void publish_replies(std::uint64_t count);
+  /// Passes on what kernels have printed. Only for the session's thread.
+  void print(std::string_view text);
   void notify_client() override;
   /// Has a client that waits print this line. One thread at a time may call it.
   void tell_user(std::string_view line);
@@ -37,7 +40,7 @@ class ControlWriter : public Waker, public StreamSequencer::Observer, public Cli
   ipc::Control& control_ = *static_cast<ipc::Control*>(segment_.data());
   std::atomic<bool> woken_ = false;
   std::atomic<bool> failed_ = false;
-  std::uint64_t replies_ = 0;
+  std::uint64_t unprinted_ = 0;  // Bytes that found no room, of which the client has not been told.
 };
 
 }  // namespace ctxbroker::broker

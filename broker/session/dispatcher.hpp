@@ -21,8 +21,18 @@ class Dispatcher {
  public:
   explicit Dispatcher(const SessionContext& context) : context_(context) {}
 
-  /// Replies to a call. Throws whatever ends the session.
+  /// Commits the command to the journal, and replies to a call. Throws whatever ends the session.
   void execute(const ipc::Record& record);
+
+  // For a session of the last worker. Its sequencer must be paused.
+
+  /// Carries out a kCommand, kCopy or kPendingCall entry again. `finished` says that the last
+  /// worker has issued the command's work, or that the work is dropped.
+  void replay(const EntryRef& entry, bool finished);
+  /// Call once every session has been replayed.
+  void end_replay();
+  /// On the session's thread: starts the call that the last worker has not answered, if any.
+  void repeat_pending_call();
 
   /// Replies to the call whose background work has ended, if any. Call it after each wake-up.
   void finish_call();
@@ -34,32 +44,40 @@ class Dispatcher {
 
  private:
   template <class Command>
-  void execute(Bytes bytes);
+  void execute_as(const ipc::Record& record);
+  template <class Command>
+  void replay_as(const Entry& entry, bool finished);
+  template <class Command>
+  auto serve(const Command& command, Bytes tail);
+  void reply(Code code, Bytes head, Bytes tail = {});
   /// Replies with what `produce()` returns or throws, or starts the work of a Later.
   template <class Reply, class Produce>
   void answer(const Produce& produce);
   template <class Reply, class Result>
   void send(Later<Result> later);
   template <class Reply>
-  void send(const std::type_identity_t<Reply>& reply);
+  void send(const std::type_identity_t<Reply>& result);
   template <class Reply>
-  void send(const WithTail<Reply>& reply);
+  void send(const WithTail<Reply>& result);
 
   SessionContext context_;
+  SessionJournal& journal_ = context_.journal;
   // Before the services, so that their memory does not wait for a compilation to end.
   std::optional<BackgroundCall> background_;
   std::function<void()> finish_;
+  EntryRef pending_call_;
   StreamService streams_{context_};
   MemoryService memory_{context_};
   VirtualMemoryService virtual_memory_{context_, memory_};
-  LargePayloadService blobs_;
+  DriverVariables variables_{context_};
+  LargePayloadService blobs_{context_};
   ContextLimitService context_limits_{context_};
   UsageNoteService usage_notes_{context_};
-  ModuleService modules_{context_, memory_, blobs_};
-  LaunchAndCopyService work_{context_, memory_, modules_};
-  GraphService graphs_{context_, memory_, modules_, blobs_};
+  ModuleService modules_{context_, memory_, blobs_, variables_, context_limits_};
+  LaunchAndCopyService work_{context_, memory_, modules_, variables_};
+  GraphService graphs_{context_, memory_, modules_, blobs_, variables_};
   TensorQueueService queues_{context_, memory_, streams_};
-  CollectiveService collectives_{context_, memory_};
+  CollectiveService collectives_{context_, memory_, variables_};
 };
 
 }  // namespace ctxbroker::broker

@@ -27,14 +27,51 @@ constexpr Clock::duration kSurveyInterval = 100ms;
 
 }  // namespace
 
-Session::Session(WorkerState& worker, const ipc::Socket& socket, ClientInfo& client, OnEnd on_end)
+Session::Session(WorkerState& worker, const ipc::Socket& socket, ClientInfo& client,
+                 Callbacks callbacks)
     : worker_(worker),
-      socket_(socket),
       client_(client),
-      on_end_(std::move(on_end)),
+      callbacks_(std::move(callbacks)),
       control_writer_(client.control_writer),
-      ring_(control_writer_->control().ring),
-      thread_([this] { run(); }) {}
+      ring_(control_writer_->control().ring, client.journal->progress.ring_position),
+      sequencer_(std::make_unique<StreamSequencer>(
+          [this](int priority) { return create_stream(priority); }, client_, control_writer_,
+          client_.work, worker_.time)),
+      dispatcher_(std::make_unique<Dispatcher>(
+          SessionContext{worker_, *sequencer_, control_writer_, socket, client_})) {}
+
+Session::~Session() {
+  if (thread_.joinable()) thread_.join();
+}
+
+void Session::begin_replay() {
+  const SessionJournal& journal = *client_.journal;
+  sequencer_->pause();
+  for (ipc::Slot slot = 0; slot < journal.slots(); ++slot) {
+    const SessionJournal::Stream& stream = journal.stream(slot);
+    sequencer_->open(slot, stream.priority);
+    sequencer_->skip_to(slot, std::min(control_writer_->control().streams[slot].completed.load(),
+                                       stream.submitted - (stream.open ? 0 : 1)));
+  }
+}
+
+void Session::replay(const EntryRef& entry, bool finished) { dispatcher_->replay(entry, finished); }
+
+void Session::end_replay(const FailureRef& loss) {
+  const SessionJournal::Progress& progress = client_.journal->progress;
+  dispatcher_->end_replay();
+  sequencer_->ignore_stalls_of(loss);
+  if (progress.faults != progress.faults_reported) sequencer_->drop_work(loss);
+  client_.journal->commit();
+  control_writer_->publish_replies(progress.replies);
+  control_writer_->notify_client();  // The queues have forgotten who waits for them.
+}
+
+void Session::give_up(const Failure& reason) {
+  failure_ = std::make_shared<const Failure>(Code::kPeerFailed, client_.name(),
+                                             " failed: ", reason.what());
+  stop(reason);
+}
 
 void Session::close() { change_state(State::kClosed); }
 
@@ -52,21 +89,18 @@ void Session::run() {
   WaitPolicy::make_thread_prompt();
   worker_.driver.bind_thread();
   wait_policy_.count_cores();
-  {
-    StreamSequencer sequencer([this](int priority) { return create_stream(priority); }, client_,
-                              control_writer_, client_.work, worker_.time);
-    Dispatcher dispatcher({worker_, sequencer, control_writer_, socket_, client_});
-    FailureRef failure;
-    try {
-      serve(dispatcher, sequencer);
-    } catch (...) {
-      failure = note_failure();
-    }
-    wind_down(dispatcher, sequencer, failure);
-    worker_.driver.flush_output();
+  try {
+    serve();
+  } catch (...) {
+    note_failure();
   }
+  wind_down();
+  worker_.driver.flush_output();
+  dispatcher_.reset();
+  sequencer_.reset();
+  client_.output.reset();
   return_free_host_memory();
-  on_end_(nullptr);
+  callbacks_.on_end(nullptr);
 }
 
 std::unique_ptr<DriverStream> Session::create_stream(int priority) {
@@ -87,21 +121,45 @@ std::unique_ptr<DriverStream> Session::create_stream(int priority) {
   return stream;
 }
 
-FailureRef Session::note_failure() {
-  auto failure = std::make_shared<const Failure>(Failure::current());
+void Session::note_failure() {
+  const auto failure = std::make_shared<const Failure>(Failure::current());
   if (ipc::is_device_fault(failure->code())) {
     worker_.driver.flush_output();
-    on_end_(failure);
+    client_.pass_on_printed();
+    callbacks_.on_end(failure);
     for (;;) pause();  // The supervisor is about to end the process.
   }
   log(Severity::kWarning, client_.name(), " failed: ", failure->what());
-  control_writer_->fail(
-      Failure(failure->code(), "the broker ended this session: ", failure->what()));
-  return std::make_shared<const Failure>(Code::kPeerFailed, client_.name(),
-                                         " failed: ", failure->what());
+  give_up(Failure(failure->code(), "the broker ended this session: ", failure->what()));
 }
 
-void Session::serve(Dispatcher& dispatcher, StreamSequencer& sequencer) {
+bool Session::look_for_failed_assert(bool may_recover) {
+  if (!client_.output || !assert_hold_.expired()) return false;
+  const std::string lines = client_.output->failed_asserts();
+  if (lines.empty()) return false;
+  const Lease hold = client_.work.drain();
+  assert_hold_ = hold;
+  client_.pass_on_printed();
+  control_writer_->control().asserted.write(lines);
+  const Failure failure(Code::kAssert, "device-side assert triggered in ", client_.describe_work(),
+                        ": ", ipc::printable(lines.substr(0, lines.find('\n')), 500));
+  log(Severity::kWarning, failure.what());
+  if (may_recover && client_.recovers()) {
+    client_.note_fault(failure);
+    sequencer_->drop_work(std::make_shared<const Failure>(Code::kPeerFailed, failure.what()));
+  } else {
+    give_up(Failure(Code::kAssert, failure.what(), "; this process ", kAdviceAfterFault));
+  }
+  callbacks_.on_assert(
+      {&client_.work, client_.output, client_.journal->progress.has_shared, failure.what(), hold});
+  return true;
+}
+
+void Session::serve() {
+  StreamSequencer& sequencer = *sequencer_;
+  if (state_ == State::kStopped) return;
+  sequencer.unpause();
+  dispatcher_->repeat_pending_call();
   for (unsigned served = 0, in_a_row = 0;;) {
     const State state = state_.load();  // Before the ring, so that a last command is not missed.
     if (state == State::kStopped) return;
@@ -109,34 +167,38 @@ void Session::serve(Dispatcher& dispatcher, StreamSequencer& sequencer) {
     // After the ring, so that the command sees every wake-up that came before it.
     if (control_writer_->take_wake()) {
       sequencer.resume();
-      dispatcher.finish_call();
+      dispatcher_->finish_call();
     }
     if (!record) {
       if (state == State::kClosed) return;
       in_a_row = 0;
-      idle(sequencer);
+      idle();
       continue;
     }
-    if (ring_.publish_consumed()) control_writer_->control().client_bell.ring();
     wait_policy_.note_command();
     if (static_cast<ipc::Opcode>(record->opcode) == ipc::Opcode::kWatch)
       wait_policy_.note_client_waits();
-    dispatcher.execute(*record);
+    client_.journal->progress.ring_position = ring_.position();
+    dispatcher_->execute(*record);
+    if (ring_.publish_consumed()) control_writer_->control().client_bell.ring();
     if (++in_a_row % kBacklog == 0) wait_policy_.note_backlog();
     if (++served % kCommandsPerLook != 0) continue;
+    look_for_failed_assert(true);
     if (sequencer.holds_launches())
       sequencer.flush_launches_older_than(worker_.time.now() - kLongestHold);
     if (served % kCommandsPerPoll == 0 || sequencer.urgency() >= Urgency::kSoon) sequencer.poll();
   }
 }
 
-void Session::idle(StreamSequencer& sequencer) {
+void Session::idle() {
+  StreamSequencer& sequencer = *sequencer_;
   const auto ready = [&] {
     return !ring_.empty() || control_writer_->woken() || state_ != State::kOpen;
   };
   bool unsurveyed = true;
   for (Clock::time_point start = worker_.time.now(); !ready();) {
     const bool moved = sequencer.poll();
+    look_for_failed_assert(true);
     const Clock::time_point now = worker_.time.now();
     if (moved) start = now;
     unsurveyed = unsurveyed || sequencer.running();
@@ -145,6 +207,7 @@ void Session::idle(StreamSequencer& sequencer) {
       surveyed_ = now;
       sequencer.survey();
       worker_.driver.flush_output();
+      client_.pass_on_printed();
       unsurveyed = sequencer.running();
       wait_policy_.count_cores();
     }
@@ -156,13 +219,14 @@ void Session::idle(StreamSequencer& sequencer) {
   }
 }
 
-void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, FailureRef failure) {
+void Session::wind_down() {
+  StreamSequencer& sequencer = *sequencer_;
   wait_policy_.set_busy(false);
-  client_.activity.note_call(false);
-  dispatcher.depart();
+  if (client_.activity.calling()) client_.activity.note_call(false);
+  dispatcher_->depart();
   // Nobody could see the results of a dead client's unissued work, so it is dropped.
-  if (!failure && !client_.has_shared && control_writer_->control().closed == 0)
-    failure = std::make_shared<const Failure>(Code::kPeerFailed, client_.name(), " has ended");
+  if (!failure_ && !client_.journal->progress.has_shared && control_writer_->control().closed == 0)
+    failure_ = std::make_shared<const Failure>(Code::kPeerFailed, client_.name(), " has ended");
   const Clock::time_point start = worker_.time.now();
   std::weak_ptr<const void> unfinished;
   for (bool abandoned = false;;) {
@@ -170,7 +234,7 @@ void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, Fail
       if (!abandoned) {
         const Lease all_work = std::make_shared<int>();
         unfinished = all_work;
-        sequencer.abandon(failure);
+        sequencer.abandon(failure_);
         sequencer.retire(all_work);
         abandoned = true;
       }
@@ -179,14 +243,15 @@ void Session::wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, Fail
       sequencer.poll();
       sequencer.survey();
       client_.activity.kernels_before_progress = sequencer.kernels_before_progress();
-      if (unfinished.expired()) return;
+      if (look_for_failed_assert(false)) abandoned = false;
+      if (abandoned && unfinished.expired() && assert_hold_.expired()) return;
       // Behind throttled work, a dead rank may yet arrive.
       const Clock::time_point now = worker_.time.now();
       if (sequencer.throttled()) worker_.orphan_last_throttled = now;
       if (now >= worker_.orphan_last_throttled.load() + CollectiveService::kDeadRankGrace)
-        dispatcher.fail_operations_of_dead_ranks();
+        dispatcher_->fail_operations_of_dead_ranks();
     } catch (...) {
-      failure = note_failure();
+      note_failure();
       abandoned = false;
     }
     control_writer_->control().broker_bell.sleep_unless(

@@ -13,17 +13,47 @@ namespace ctxbroker::broker {
 
 class Dispatcher;
 
+/// A session whose kernel has failed an assert. Its work is held, and it does not end, for as long
+/// as a copy of this lives.
+struct FailedAssert {
+  WorkSource* work;
+  std::shared_ptr<KernelOutput> output;
+  bool has_shared;    ///< As in SessionJournal::Progress.
+  std::string cause;  ///< Names the kernel, the process and the assert.
+  Lease hold;
+};
+
 /// The thread that serves one client, from its first command until its last work has finished.
 class Session {
  public:
-  /// Called once, on the session's thread, as that thread's last act. After a device fault nothing
-  /// has been freed, the client has not been told, and the thread cannot be joined.
-  using OnEnd = std::function<void(const FailureRef& device_fault)>;
+  /// Both are called on the session's thread.
+  struct Callbacks {
+    /// Comes once, as that thread's last act. After a device fault nothing has been freed, the
+    /// client has not been told, and the thread cannot be joined.
+    std::function<void(const FailureRef& device_fault)> on_end;
+    /// The client has been told.
+    std::function<void(FailedAssert)> on_assert;
+  };
 
   /// `socket` and `client` must outlive the session.
-  Session(WorkerState& worker, const ipc::Socket& socket, ClientInfo& client, OnEnd on_end);
+  Session(WorkerState& worker, const ipc::Socket& socket, ClientInfo& client, Callbacks callbacks);
   /// Joins the thread.
-  ~Session() { thread_.join(); }
+  ~Session();
+
+  // Before start(), for a session of the last worker.
+
+  /// Opens its streams, each at the position that has been published for it.
+  void begin_replay();
+  /// As Dispatcher::replay().
+  void replay(const EntryRef& entry, bool finished);
+  /// `loss` is the failure with which the marks of its lost work are stalled.
+  void end_replay(const FailureRef& loss);
+  /// Ends it, and drops its work.
+  void give_up(const Failure& reason);
+
+  void start() {
+    thread_ = std::thread([this] { run(); });
+  }
 
   /// The client is gone. Its queued work still runs, unless the client died and shared nothing.
   void close();
@@ -34,24 +64,30 @@ class Session {
   enum class State { kOpen, kClosed, kStopped };
 
   void run();
-  void serve(Dispatcher& dispatcher, StreamSequencer& sequencer);
-  void idle(StreamSequencer& sequencer);
-  void wind_down(Dispatcher& dispatcher, StreamSequencer& sequencer, FailureRef failure);
+  void serve();
+  void idle();
+  void wind_down();
+  /// Returns whether it has found a new one.
+  bool look_for_failed_assert(bool may_recover);
   /// Handles the current exception. Never returns after a device fault.
-  FailureRef note_failure();
+  void note_failure();
   void change_state(State state);
   [[nodiscard]] std::unique_ptr<DriverStream> create_stream(int priority);
 
   WorkerState& worker_;
-  const ipc::Socket& socket_;
   ClientInfo& client_;
-  OnEnd on_end_;
+  Callbacks callbacks_;
   std::shared_ptr<ControlWriter> control_writer_;
   ipc::RingReader ring_;
   std::atomic<State> state_ = State::kOpen;
   WaitPolicy wait_policy_{worker_.session_counts, control_writer_->control(), worker_.time};
   ipc::Clock::time_point surveyed_ = worker_.time.now();
   bool lacks_stream_ = false;  // Whether create_stream() last found no room.
+  FailureRef failure_;         // Why its queued work is dropped, as its peers are to hear it.
+  std::weak_ptr<const void> assert_hold_;
+  // These two end on the session's thread.
+  std::unique_ptr<StreamSequencer> sequencer_;
+  std::unique_ptr<Dispatcher> dispatcher_;
   std::thread thread_;
 };
 

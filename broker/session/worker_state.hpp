@@ -10,13 +10,15 @@
 #include "broker/collectives/communicator.hpp"
 #include "broker/collectives/remote/network.hpp"
 #include "broker/context/context_growth.hpp"
+#include "broker/context/context_limits.hpp"
 #include "broker/context/deferred_release.hpp"
 #include "broker/driver/driver.hpp"
 #include "broker/image/code_cache.hpp"
-#include "broker/memory/block.hpp"
+#include "broker/memory/page_store.hpp"
 #include "broker/memory/reclaimable_memory.hpp"
 #include "broker/memory/reserved_ranges.hpp"
 #include "broker/memory/tensor_queue.hpp"
+#include "broker/memory/variable_heap.hpp"
 #include "broker/session/unsupported_call_counts.hpp"
 #include "broker/session/wait_policy.hpp"
 #include "broker/streams/client_event.hpp"
@@ -24,15 +26,39 @@
 
 namespace ctxbroker::broker {
 
+/// What the sessions' replays have in common, while a worker takes them over from the last one.
+struct RestoredObjects {
+  /// A finished one, if the journal no longer has it.
+  [[nodiscard]] MarkRef mark(std::uint64_t number) const {
+    const auto found = marks.find(number);
+    return found != marks.end() ? found->second : ClientEvent().mark();
+  }
+
+  std::map<std::uint64_t, MarkRef> marks;  ///< By Mark::number().
+  std::set<ipc::Token> complete_communicators;
+  /// Whatever has an entry was alive at the last worker's end, so it is kept until all is replayed.
+  std::vector<Lease> held;
+};
+
 /// What all the sessions of a worker have in common. Thread-safe.
 struct WorkerState {
-  WorkerState(Driver& gpu, remote::NetworkOptions links, const TimeSource& clock = kSteadyTime)
-      : driver(gpu), time(clock), network(gpu, coordinator, std::move(links)) {}
+  /// `descriptor_link` is for the DescriptorStore.
+  WorkerState(Driver& gpu, remote::NetworkOptions links, const TimeSource& clock = kSteadyTime,
+              ipc::Fd descriptor_link = {})
+      : driver(gpu),
+        time(clock),
+        descriptors(std::move(descriptor_link)),
+        network(gpu, coordinator, std::move(links)) {}
 
   Driver& driver;
   const TimeSource& time;
+  DescriptorStore descriptors;
+  Journal journal{descriptors};
+  PageStore pages{driver, descriptors};
+  VariableHeap variables{driver, pages, journal};
   DrainCoordinator coordinator;
   ContextGrowth growth{driver, coordinator};
+  ContextLimits limits{driver, deferred_release};
   DeferredRelease deferred_release{driver, coordinator};
   CodeCache code{driver, coordinator, deferred_release, {}};
   remote::Network network;
@@ -44,13 +70,18 @@ struct WorkerState {
 
   WeakRegistry<ipc::Token, const Block> blocks;
   WeakRegistry<ipc::CudaHandle, const Block> cuda_blocks;
-  WeakRegistry<ipc::Token, const Pages> pages;
+  WeakRegistry<ipc::ImageKey, Entry> kept_images;
   WeakRegistry<ipc::Token, ClientEvent> events;
   WeakRegistry<std::string, TensorQueue> queues;
   WeakRegistry<ipc::Token, Communicator> communicators;
   /// The latest ids that have made a communicator. Guarded by the registry above.
   std::set<ipc::Token> spent_ids;
   std::deque<ipc::Token> spent_order;
+
+  RestoredObjects* restored = nullptr;  ///< Null once the sessions' threads run.
+  /// Has the worker replaced, for the sake of a new device heap. Returns only if that would lose a
+  /// session or take long, or if `stop` is asked for.
+  std::function<void(const std::stop_token& stop)> renew_context = [](const std::stop_token&) {};
 
   std::atomic<std::size_t> sessions = 0;
   SessionCounts session_counts;

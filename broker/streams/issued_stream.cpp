@@ -30,6 +30,7 @@ bool IssuedStream::has_room() {
 DriverStream& IssuedStream::stream() {
   if (announced_) in_flight_.add(*announced_, [this] { return time_.now(); });
   announced_.reset();
+  note_given(issued_ + 1);
   return use_stream();
 }
 
@@ -62,6 +63,7 @@ DriverEventRef IssuedStream::checkpoint(bool timing) {
 }
 
 void IssuedStream::follow(DriverEventRef event) {
+  note_given(issued_);
   add_checkpoint(event, event);
   followed_ = std::move(event);
 }

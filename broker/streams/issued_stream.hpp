@@ -19,8 +19,10 @@ using StreamFactory = std::function<std::unique_ptr<DriverStream>(int priority)>
 /// checkpoints that tell how far that has come. Used by one thread.
 class IssuedStream {
  public:
-  IssuedStream(const StreamFactory& factory, WorkEstimates& estimates, const TimeSource& time)
-      : factory_(factory), time_(time), in_flight_(estimates) {}
+  /// `given` gets the position of each command before the driver gets its work. It may be null.
+  IssuedStream(const StreamFactory& factory, WorkEstimates& estimates, const TimeSource& time,
+               std::atomic<std::uint64_t>* given = nullptr)
+      : factory_(factory), time_(time), given_(given), in_flight_(estimates) {}
 
   /// Sets the priority that the next real stream is made with.
   void set_priority(int priority) { priority_ = priority; }
@@ -74,12 +76,16 @@ class IssuedStream {
     std::vector<Lease> leases;
   };
 
+  void note_given(std::uint64_t position) const {
+    if (given_ != nullptr) given_->store(position, std::memory_order_release);
+  }
   [[nodiscard]] DriverStream& use_stream();
   void add_checkpoint(DriverProgressRef progress, DriverEventRef event);
   void complete(std::size_t checkpoints);
 
   const StreamFactory& factory_;
   const TimeSource& time_;
+  std::atomic<std::uint64_t>* given_;
   WorkInFlight in_flight_;  // Has an ended batch for each checkpoint.
   std::optional<WorkKind> announced_;
   int priority_ = 0;

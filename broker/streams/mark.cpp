@@ -18,6 +18,7 @@ void Mark::change(State state) {
     const std::lock_guard lock(mutex_);
     if (state_.issued || (!state.issued && state.stall == state_.stall)) return;
     state_ = std::move(state);
+    if (entry_) entry_->set_state(state_.issued ? kIssued : state_.stall ? kStalled : kPending);
     wakers.swap(wakers_);
   }
   for (const auto& waker : wakers) waker->wake();

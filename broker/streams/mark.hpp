@@ -6,6 +6,7 @@
 
 #include "broker/base/waker.hpp"
 #include "broker/driver/driver.hpp"
+#include "broker/journal/journal.hpp"
 
 namespace ctxbroker::broker {
 
@@ -21,6 +22,17 @@ class Mark {
     FailureRef stall;      ///< While pending: the failure that holds it up, if any.
   };
 
+  /// What a mark writes to the state of its journal entry.
+  enum Noted : std::uint32_t { kPending, kIssued, kStalled };
+
+  /// `entry` is that of the command which makes the mark.
+  explicit Mark(EntryRef entry = nullptr) : entry_(std::move(entry)) {}
+
+  /// The number of its entry, by which a new worker finds the mark again, or 0.
+  [[nodiscard]] std::uint64_t number() const { return entry_ ? entry_->number() : 0; }
+
+  [[nodiscard]] const EntryRef& entry() const { return entry_; }
+
   /// While the mark is pending, `waker` is told of its next change.
   [[nodiscard]] State read(const std::shared_ptr<Waker>& waker = nullptr);
 
@@ -31,6 +43,7 @@ class Mark {
  private:
   void change(State state);
 
+  const EntryRef entry_;
   std::mutex mutex_;
   State state_;
   std::vector<std::shared_ptr<Waker>> wakers_;

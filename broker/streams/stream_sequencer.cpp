@@ -42,7 +42,8 @@ StreamSequencer::Stream& StreamSequencer::use(ipc::Slot slot) {
 
 void StreamSequencer::open(ipc::Slot slot, int priority) {
   if (slot == streams_.size() && slot < ipc::kMaxStreams) {
-    streams_.emplace_back(new Stream{slot, IssuedStream(factory_, estimates_, time_)});
+    streams_.emplace_back(
+        new Stream{slot, IssuedStream(factory_, estimates_, time_, observer_.issued_word(slot))});
   }
   Stream& stream = find(slot);
   if (stream.open || stream.unfinished)
@@ -58,9 +59,15 @@ void StreamSequencer::close(ipc::Slot slot) {
   enqueue(stream, {.kind = Step::Kind::kClose, .leases = {Lease()}});
 }
 
-MarkRef StreamSequencer::record(ipc::Slot slot, bool timing) {
+void StreamSequencer::perform(ipc::Slot slot, std::size_t bytes, std::function<void()> change) {
+  enqueue(use(slot), {.kind = Step::Kind::kChange,
+                      .action = [change = std::move(change)](IssuedStream&) { change(); },
+                      .bytes = bytes});
+}
+
+MarkRef StreamSequencer::record(ipc::Slot slot, bool timing, EntryRef entry) {
   Stream& stream = use(slot);
-  auto mark = std::make_shared<Mark>();
+  auto mark = std::make_shared<Mark>(std::move(entry));
   mark->stall(stream.stall);
   enqueue(stream, {.kind = Step::Kind::kRecord, .mark = mark, .timing = timing});
   return mark;
@@ -80,6 +87,7 @@ void StreamSequencer::enqueue(Stream& stream, Step step, bool counted) {
     throw Failure(Code::kLimit, "over 1 GiB of commands wait in this session's streams");
   }
   step.position = counted ? ++stream.submitted : stream.submitted;
+  step.loss = loss_;
   queued_bytes_ += sizeof step + step.bytes;
   stream.queue.push_back(std::move(step));
   if (stream.queue.size() == 1) pump(stream);
@@ -99,7 +107,7 @@ void StreamSequencer::pump(Stream& stream) {
   set_running(stream, true);
   stream.throttled = false;
   // A step stays queued until it is done, so that a failure cannot end its leases early.
-  while (!stream.queue.empty() && execute(stream, stream.queue.front())) {
+  while (!paused_ && !stream.queue.empty() && execute(stream, stream.queue.front())) {
     Step& step = stream.queue.front();
     advance(stream, step.position);
     if (step.watched) stream.issued_stream.checkpoint();
@@ -112,9 +120,13 @@ void StreamSequencer::pump(Stream& stream) {
 
 bool StreamSequencer::execute(Stream& stream, Step& step) {
   IssuedStream& issued_stream = stream.issued_stream;
+  const FailureRef& dropped = stream.dropping ? stream.dropping : step.loss;
   switch (step.kind) {
+    case Step::Kind::kChange:
+      if (step.action && !stream.dropping) step.action(issued_stream);
+      break;
     case Step::Kind::kAction:
-      if (stream.dropping) break;
+      if (dropped) break;
       stream.throttled = !admits(stream, step.work);
       if (stream.throttled) return false;
       stream.held_since = Time::max();
@@ -122,38 +134,47 @@ bool StreamSequencer::execute(Stream& stream, Step& step) {
       step.action(issued_stream);
       break;
     case Step::Kind::kRecord:
-      if (stream.dropping) {
-        step.mark->stall(stream.dropping);
+      if (dropped) {
+        step.mark->stall(dropped);
       } else {
         stream.throttled = step.timing && !issued_stream.make_real();
         if (stream.throttled) return false;
         issued_stream.advance(step.position);
         step.mark->issue(issued_stream.checkpoint(step.timing));
+        if (step.timing) stream.timed.emplace_back(step.position, step.mark);
       }
       break;
-    case Step::Kind::kWait: {
-      // Even a dropping stream waits: a collective that it has reached may yet use its memory.
-      Mark::State state = step.mark->read(waker_);
-      if (abandoned_ && state.stall) {
-        if (!stream.dropping) stream.dropping = state.stall;
-        break;
-      }
-      if (!stream.dropping) set_stall(stream, state.stall);
-      if (!state.issued) return false;
-      if (state.event && step.follows) {
-        issued_stream.advance(step.position);
-        issued_stream.follow(std::move(state.event));
-      } else if (state.event) {
-        stream.throttled = !issued_stream.make_real();
-        if (stream.throttled) return false;
-        issued_stream.announce(WorkKind(WorkKind::Family::kWait, stream.slot));
-        issued_stream.stream().wait(*state.event);
-      }
-      break;
-    }
+    case Step::Kind::kWait:
+      return execute_wait(stream, step);
     case Step::Kind::kClose:
       issued_stream.close();
       break;
+  }
+  return true;
+}
+
+bool StreamSequencer::execute_wait(Stream& stream, const Step& step) {
+  // Even a dropping stream waits: a collective that it has reached may yet use its memory.
+  Mark::State state = step.mark->read(waker_);
+  if (abandoned_ && state.stall) {
+    if (!stream.dropping) stream.dropping = state.stall;
+    return true;
+  }
+  if (state.stall && (step.loss || own_losses_.contains(state.stall))) state = {.issued = true};
+  if (!stream.dropping) set_stall(stream, state.stall);
+  if (!state.issued || !state.event) return state.issued;
+
+  IssuedStream& issued_stream = stream.issued_stream;
+  // A wait on the GPU counts as work in flight, which a drained session must not have.
+  stream.throttled =
+      source_.phase() == DrainPhase::kAllHeld || (!step.follows && !issued_stream.make_real());
+  if (stream.throttled) return false;
+  if (step.follows) {
+    issued_stream.advance(step.position);
+    issued_stream.follow(std::move(state.event));
+  } else {
+    issued_stream.announce(WorkKind(WorkKind::Family::kWait, stream.slot));
+    issued_stream.stream().wait(*state.event);
   }
   return true;
 }
@@ -185,8 +206,10 @@ bool StreamSequencer::settle(Stream& stream) {
   set_member(polled_, stream.slot,
              issued_stream.holds_leases() ||
                  (issued_stream.has_checkpoints() && issued_stream.completed() < stream.watched));
+  const bool news = publish(stream);
+  if (!issued_stream.may_be_running()) observer_.note_idle(stream.slot);
   set_running(stream, issued_stream.may_be_running());
-  return publish(stream);
+  return news;
 }
 
 bool StreamSequencer::publish(Stream& stream) {
@@ -194,6 +217,10 @@ bool StreamSequencer::publish(Stream& stream) {
   const std::pair<std::uint64_t, std::uint64_t> progress{
       stream.issued_stream.completed(), stalled ? stream.queue.front().position : 0};
   if (progress == stream.published) return false;
+  for (; !stream.timed.empty() && stream.timed.front().first <= progress.first;
+       stream.timed.pop_front()) {
+    if (const MarkRef mark = stream.timed.front().second.lock()) event_times_.note(*mark);
+  }
   stream.published = progress;
   observer_.publish(stream.slot, progress.first, progress.second);
   return true;
@@ -256,7 +283,9 @@ bool StreamSequencer::poll() {
     const Step& step = stream.queue.front();
     const auto before = std::pair(stream.published, stream.issued_stream.issued());
     // Asking first keeps a held stream from counting as running for a moment at each poll.
-    if (step.kind != Step::Kind::kAction || admits(stream, step.work)) {
+    if (step.kind == Step::Kind::kAction
+            ? admits(stream, step.work)
+            : step.kind != Step::Kind::kWait || source_.phase() != DrainPhase::kAllHeld) {
       pump(stream);
     } else {
       settle(stream);
@@ -327,10 +356,41 @@ void StreamSequencer::resume() {
 
 void StreamSequencer::abandon(const FailureRef& failure) {
   abandoned_ = true;
+  paused_ = false;
   for (const auto& stream : streams_) {
     stream->watched = 0;
     if (failure) stream->dropping = failure;
     if (!stream->queue.empty()) parked_.insert(stream->slot);
+  }
+  resume();
+}
+
+void StreamSequencer::drop_work(const FailureRef& loss) {
+  loss_ = loss;
+  ignore_stalls_of(loss);
+  for (const ipc::Slot slot : snapshot(unfinished_)) {
+    for (Step& step : streams_[slot]->queue) step.loss = loss;
+  }
+  for (const ipc::Slot slot : snapshot(unfinished_)) pump(*streams_[slot]);
+}
+
+void StreamSequencer::skip_to(ipc::Slot slot, std::uint64_t position) {
+  Stream& stream = find(slot);
+  if (position <= stream.submitted) return;
+  if (stream.queue.empty()) {
+    stream.issued_stream.advance(stream.submitted = position);
+    settle(stream);
+  } else {
+    stream.submitted = position - 1;
+    enqueue(stream, {.kind = Step::Kind::kChange});
+  }
+}
+
+void StreamSequencer::unpause() {
+  if (!std::exchange(paused_, false)) return;
+  for (const auto& stream : streams_) {
+    stream->watched = stream->submitted;
+    for (Step& step : stream->queue) step.watched = true;
   }
   resume();
 }

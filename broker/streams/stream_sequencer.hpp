@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "broker/context/drain_coordinator.hpp"
+#include "broker/streams/event_times.hpp"
 #include "broker/streams/issued_stream.hpp"
 #include "broker/streams/mark.hpp"
 
@@ -29,6 +30,11 @@ class StreamSequencer {
     /// Whether any stream may have work on the GPU, and whether any is parked. Called when either
     /// changes, and before the work is issued.
     virtual void note_streams(bool /*running*/, bool /*parked*/) {}
+    /// As SessionJournal::issued(), and SessionJournal::note_idle().
+    [[nodiscard]] virtual std::atomic<std::uint64_t>* issued_word(ipc::Slot /*slot*/) {
+      return nullptr;
+    }
+    virtual void note_idle(ipc::Slot /*slot*/) {}
   };
 
   /// How soon poll() should be called.
@@ -58,13 +64,24 @@ class StreamSequencer {
   /// Calls `work(DriverStream&, payload)`: now, or later with a copy of the payload.
   template <class Work>
   void submit(ipc::Slot slot, WorkKind kind, Bytes payload, const Work& work);
-  [[nodiscard]] MarkRef record(ipc::Slot slot, bool timing);
+  /// Calls `change`, which gives the GPU no work, even if the stream's work is being dropped. While
+  /// it waits, it counts as `bytes`.
+  void perform(ipc::Slot slot, std::size_t bytes, std::function<void()> change);
+  /// `entry` goes to the mark.
+  [[nodiscard]] MarkRef record(ipc::Slot slot, bool timing, EntryRef entry = nullptr);
   /// `follows` promises that the mark's event comes after all the stream's earlier work.
   void wait(ipc::Slot slot, MarkRef mark, bool follows = false);
 
   /// Runs `action` when the stream has come this far. Takes no position. A wait() must follow
   /// before any call other than arrive().
   void arrive(ipc::Slot slot, WorkKind kind, Action action);
+
+  /// Whether the stream's latest command still waits here.
+  [[nodiscard]] bool has_queue(ipc::Slot slot) { return !find(slot).queue.empty(); }
+  /// Keeps `lease` until that command has left the queue.
+  void keep_while_queued(ipc::Slot slot, Lease lease) {
+    find(slot).queue.back().kept = std::move(lease);
+  }
 
   /// Keeps `lease` until everything submitted so far, on every stream, has finished.
   void retire(const Lease& lease);
@@ -95,9 +112,26 @@ class StreamSequencer {
   /// every stream does. The marks of dropped work stay stalled.
   void abandon(const FailureRef& failure);
 
+  /// For a session that goes on after a fault. Drops the queued work, and all that comes before
+  /// stop_dropping(). The marks of dropped work stall with `loss`, which holds up only other
+  /// sessions.
+  void drop_work(const FailureRef& loss);
+  void ignore_stalls_of(const FailureRef& loss) { own_losses_.insert(loss); }
+  void stop_dropping() { loss_.reset(); }
+  [[nodiscard]] bool drops_work() const { return loss_ != nullptr; }
+
+  // For a session that a new worker takes over.
+
+  /// From now on commands only queue.
+  void pause() { paused_ = true; }
+  /// Counts the commands up to `position` as finished, once the queued ones have.
+  void skip_to(ipc::Slot slot, std::uint64_t position);
+  /// Issues the queued commands, and publishes each one's end, as the client may wait for any.
+  void unpause();
+
  private:
   struct Step {
-    enum class Kind { kAction, kRecord, kWait, kClose } kind;
+    enum class Kind { kAction, kChange, kRecord, kWait, kClose } kind;
     WorkKind work;
     Action action;
     MarkRef mark;
@@ -107,6 +141,8 @@ class StreamSequencer {
     std::size_t bytes = 0;
     std::uint64_t position = 0;
     std::vector<Lease> leases;
+    Lease kept;
+    FailureRef loss;  // Set if drop_work() has dropped it.
   };
 
   struct Stream {
@@ -119,6 +155,7 @@ class StreamSequencer {
     bool throttled = false;         // Whether it is in throttled_.
     Time held_since = Time::max();  // See Candidate.
     std::deque<Step> queue;
+    std::deque<std::pair<std::uint64_t, std::weak_ptr<Mark>>> timed;  // Unpublished, by position.
     FailureRef stall;
     FailureRef dropping;
     std::uint64_t submitted = 0;
@@ -135,6 +172,7 @@ class StreamSequencer {
   [[nodiscard]] bool admits(Stream& stream, WorkKind kind);
   /// Returns false if the stream must park, or is throttled.
   bool execute(Stream& stream, Step& step);
+  bool execute_wait(Stream& stream, const Step& step);
   void advance(Stream& stream, std::uint64_t position);
   void set_stall(Stream& stream, const FailureRef& stall);
   /// Publishes, and brings the sets of slots up to date. Returns whether there was
@@ -151,6 +189,7 @@ class StreamSequencer {
   WorkSource& source_;
   const TimeSource& time_;
   WorkEstimates estimates_;
+  EventTimes event_times_;
   std::vector<std::unique_ptr<Stream>> streams_;
   std::set<ipc::Slot> unfinished_;  // With a queue, or perhaps running.
   std::set<ipc::Slot> parked_;
@@ -162,12 +201,15 @@ class StreamSequencer {
   std::size_t queued_bytes_ = 0;
   Time backlog_reported_;
   bool abandoned_ = false;
+  bool paused_ = false;
+  FailureRef loss_;
+  std::set<FailureRef> own_losses_;
 };
 
 template <class Work>
 void StreamSequencer::submit(ipc::Slot slot, WorkKind kind, Bytes payload, const Work& work) {
   Stream& stream = use(slot);
-  if (stream.queue.empty() && admits(stream, kind)) {
+  if (stream.queue.empty() && !paused_ && !loss_ && admits(stream, kind)) {
     stream.issued_stream.announce(kind);
     work(stream.issued_stream.stream(), payload);
     advance(stream, ++stream.submitted);

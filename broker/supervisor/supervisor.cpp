@@ -39,6 +39,7 @@ Supervisor::Supervisor(Loop& loop, const ipc::Folder& folder, const ipc::BrokerI
       on_ready_(std::move(on_ready)),
       facts_{.greeting = ipc::own_greeting(getpid()),
              .max_sessions = ipc::sessions_that_fit(open_files_allowed())},
+      descriptors_(ipc::descriptors_that_fit(open_files_allowed())),
       socket_listener_(loop, folder, id,
                        [this](ipc::Socket socket, ipc::Purpose purpose) {
                          welcome(std::move(socket), purpose);
@@ -89,6 +90,8 @@ void Supervisor::serve_request(ipc::Socket socket) {
         asker->send(ipc::bytes_of(found), worker_report);
       });
     }
+    if (request.opening.purpose == ipc::Purpose::kRestart)
+      return restart(std::move(socket), request.force != 0);
     carry_out(request);
   } catch (const Failure& failure) {
     reply.code = failure.code();
@@ -106,6 +109,8 @@ void Supervisor::carry_out(const ipc::Request& request) {
     if (found == clients_.end() || (pid != 0 && pid != request.pid)) {
       throw Failure(Code::kNotFound, "session ", request.session, " is over");
     }
+    if (facts_.state != BrokerState::kReady)
+      throw Failure(Code::kInvalidValue, "the broker is restarting; try again in a moment");
     return worker_->send({.kind = SupervisorMessage::Kind::kEvict,
                           .number = request.session,
                           .value = std::uint64_t{request.force != 0 ? SIGKILL + 0U : SIGTERM}});
@@ -117,6 +122,29 @@ void Supervisor::carry_out(const ipc::Request& request) {
                   "; see `ctxbroker ps`, or stop it with --force");
   }
   stop("`ctxbroker stop`");
+}
+
+void Supervisor::restart(ipc::Socket asker, bool force) {
+  std::erase_if(restart_askers_, [](const ipc::Socket& old) { return old.hung_up(); });
+  restart_askers_.push_back(std::move(asker));
+  if (facts_.state != BrokerState::kReady) return;  // A new worker is on its way.
+  worker_->send({.kind = SupervisorMessage::Kind::kRestart, .value = force ? 1U : 0U});
+  restart_timer_ = loop_.after((force ? kForcedPatience : kRestartPatience) + 5s, [this, force] {
+    if (!force) return answer_restarts("its worker does not answer");
+    note_failure(Failure(Code::kBrokerGone,
+                         "the broker's worker was killed for `ctxbroker restart --force`"));
+  });
+}
+
+void Supervisor::answer_restarts(const std::string& refusal) {
+  restart_timer_.reset();
+  ipc::Answer reply = answer();
+  if (!refusal.empty()) {
+    reply.code = Code::kInvalidValue;
+    reply.refusal.set(refusal + "; with --force it restarts all the same");
+  }
+  for (const ipc::Socket& asker : std::exchange(restart_askers_, {}))
+    asker.send(ipc::bytes_of(reply));
 }
 
 ipc::Answer Supervisor::answer() const {
@@ -146,8 +174,9 @@ void Supervisor::conclude(std::uint64_t inquiry, const SupervisorMessage& worker
 }
 
 void Supervisor::start_worker() {
-  worker_.reset();
-  worker_failed_ = false;
+  if (worker_) earlier_workers_.push_back(std::move(worker_));
+  worker_failed_ = handed_over_ = false;
+  const std::uint64_t serial = ++workers_started_;
   worker_timer_ = loop_.after(kLongestStart, [this] {
     note_failure(Failure(Code::kBrokerGone, "the broker's worker did not start within ",
                          kLongestStart.count(), " s; check nvidia-smi"));
@@ -155,17 +184,50 @@ void Supervisor::start_worker() {
   try {
     worker_ = std::make_unique<WorkerProcess>(
         loop_, worker_arguments_,
-        WorkerProcess::Callbacks{
-            .on_message = [this](SupervisorMessage message) { hear(std::move(message)); },
-            .on_death =
-                [this](const std::string& how) {
-                  note_failure(Failure(Code::kBrokerGone, "the broker's worker process ", how));
-                },
-            .on_gone = [this] { note_gone(); }});
+        WorkerProcess::Callbacks{.on_message =
+                                     [=, this](SupervisorMessage message) {
+                                       if (serial == workers_started_) hear(std::move(message));
+                                     },
+                                 .on_death =
+                                     [=, this](const std::string& how) {
+                                       if (serial != workers_started_) return;
+                                       note_failure(Failure(Code::kBrokerGone,
+                                                            "the broker's worker process ", how));
+                                     },
+                                 .on_gone = [this] { note_gone(); }});
+  } catch (const Failure& failure) {
+    return note_failure(failure);
+  }
+  // It makes its context while the last one lets go of the GPU, but does not wait for ever.
+  hand_over_timer_ = loop_.after(30s, [this] { hand_over(); });
+  note_gone();
+}
+
+void Supervisor::hand_over() {
+  hand_over_timer_.reset();
+  if (worker_failed_ || std::exchange(handed_over_, true)) return;
+  try {
+    for (const auto& [number, client] : clients_) {
+      worker_->send({.kind = SupervisorMessage::Kind::kInherit,
+                     .number = number,
+                     .borrowed_fd = client.socket.fd()});
+    }
+    worker_->send({.kind = SupervisorMessage::Kind::kServe,
+                   .value = static_cast<std::uint64_t>(cause_.code()),
+                   .text = cause_.what(),
+                   .fd = descriptors_.connect()});
   } catch (const Failure& failure) {
     note_failure(failure);
-    note_gone();
   }
+}
+
+void Supervisor::end_session(std::uint64_t number, const Failure& reason) {
+  const auto node = clients_.extract(number);
+  if (!node) return;
+  const Client& client = node.mapped();
+  if (!client.socket.hung_up()) ++facts_.sessions_lost;
+  if (client.control) static_cast<ipc::Control*>(client.control->data())->fail(reason);
+  client.socket.hang_up();
 }
 
 void Supervisor::hear(SupervisorMessage message) {
@@ -175,7 +237,9 @@ void Supervisor::hear(SupervisorMessage message) {
       return note_ready(message);
     case SupervisorMessage::Kind::kBegan:
       try {
-        clients_.at(message.number).control.emplace(message.fd, sizeof(ipc::Control));
+        if (const auto found = clients_.find(message.number);
+            found != clients_.end() && !found->second.control)
+          found->second.control.emplace(message.fd, sizeof(ipc::Control));
       } catch (const Failure& failure) {
         log(Severity::kWarning, "session ", message.number,
             " will not be told of a fault's cause: ", failure.what());
@@ -186,6 +250,12 @@ void Supervisor::hear(SupervisorMessage message) {
       return note_idleness();
     case SupervisorMessage::Kind::kReport:
       return conclude(message.number, message);
+    case SupervisorMessage::Kind::kLost:
+      return end_session(message.number, Failure(static_cast<Code>(message.value), message.text));
+    case SupervisorMessage::Kind::kRefused:
+      return answer_restarts(message.text);
+    case SupervisorMessage::Kind::kDrained:
+      return note_failure(Failure(static_cast<Code>(message.value), message.text), false);
     case SupervisorMessage::Kind::kFailed:
       if (const auto code = static_cast<Code>(message.value); code != Code::kAssert) {
         return note_failure(Failure(code, message.text));
@@ -204,44 +274,50 @@ void Supervisor::note_ready(const SupervisorMessage& message) {
   facts_.device.set(message.text);
   facts_.device_memory_bytes = message.value;
   failed_starts_ = 0;
+  std::erase_if(earlier_workers_, [](const auto& earlier) { return earlier->pid() == 0; });
   worker_timer_.reset();
   if (on_ready_) std::exchange(on_ready_, nullptr)();
   log(Severity::kInfo, "ready: worker ", worker_->pid(), " serves ", message.text);
+  facts_.sessions_restored = clients_.size();
+  answer_restarts("");
   systemd_.notify("READY=1\nSTATUS=serving " + message.text);
   for (ipc::Socket& socket : std::exchange(waiting_, {})) pass_on(std::move(socket));
   note_idleness();
 }
 
-void Supervisor::note_failure(const Failure& failure) {
+void Supervisor::note_failure(const Failure& failure, bool is_fault) {
   if (std::exchange(worker_failed_, true)) return;
   const bool served = facts_.state == BrokerState::kReady;
   if (!on_ready_) facts_.state = BrokerState::kRestarting;
   idle_timer_.reset();
-  tell_clients(Failure(failure.code(), failure.what(),
-                       "; that ends every session of this broker, so open a new one"));
-  for (const auto& [number, client] : std::exchange(clients_, {})) client.socket.hang_up();
+  restart_timer_.reset();
+  if (worker_) worker_->kill();
   while (!inquiries_.empty()) conclude(inquiries_.begin()->first, {});
   if (stopping_) return;
 
   if (served) {
     ++facts_.restarts;
-    facts_.last_fault.set(failure.what());
+    facts_.sessions_restored = facts_.sessions_lost = 0;
+    if (is_fault) facts_.last_fault.set(failure.what());
+    cause_ = failure;
   } else if (on_ready_ || ++failed_starts_ == kMaxFailedStarts) {
     fatal_ = failure;
     socket_listener_.close();
+    tell_clients(Failure(Code::kBrokerGone, cause_.what(),
+                         ", and no new worker could start: ", failure.what()));
     for (const ipc::Socket& socket : std::exchange(waiting_, {})) refuse(socket, failure);
     return loop_.stop();
   }
-  log(Severity::kError, "restarting: ", failure.what());
+  log(is_fault ? Severity::kError : Severity::kInfo, "restarting: ", failure.what());
   systemd_.notify(ipc::text("STATUS=restarting: ", failure.what()));
-  if (worker_) worker_->kill();
-  // The next one waits for its memory, but not for a process that hangs in the kernel.
-  worker_timer_ = loop_.after(30s, [this] { start_worker(); });
+  // On a full GPU, the first new worker may fail for lack of the last one's memory.
+  worker_timer_ = loop_.after(std::max(failed_starts_ - 1, 0) * 500ms, [this] { start_worker(); });
 }
 
 void Supervisor::note_gone() {
   if (stopping_ || fatal_) return loop_.stop();
-  worker_timer_ = loop_.after(failed_starts_ * 500ms, [this] { start_worker(); });
+  const auto is_gone = [](const auto& earlier) { return earlier->pid() == 0; };
+  if (worker_ && std::ranges::all_of(earlier_workers_, is_gone)) hand_over();
 }
 
 void Supervisor::tell_clients(const Failure& reason) const {

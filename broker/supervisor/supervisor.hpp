@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "broker/base/options.hpp"
+#include "broker/supervisor/descriptor_keeper.hpp"
 #include "broker/supervisor/socket_listener.hpp"
 #include "broker/supervisor/systemd_notifier.hpp"
 #include "broker/supervisor/worker_process.hpp"
@@ -14,8 +15,8 @@
 
 namespace ctxbroker::broker {
 
-/// Holds no context. Owns the socket, and passes clients on to the worker. If the worker fails,
-/// tells the clients and starts a new worker.
+/// Holds no context. Owns the socket, and passes clients on to the worker. It keeps what the
+/// sessions need to outlive a worker, and starts a new worker when the last has failed.
 class Supervisor {
  public:
   /// `worker_report` is empty unless the broker is ready.
@@ -31,7 +32,7 @@ class Supervisor {
 
   /// Asks the worker, so the answer may come later.
   void report(OnReport on_report);
-  [[nodiscard]] bool had_fault() const { return facts_.restarts > 0; }
+  [[nodiscard]] bool had_fault() const { return !facts_.last_fault.empty(); }
   [[nodiscard]] SocketListener& socket_listener() { return socket_listener_; }
 
  private:
@@ -49,14 +50,21 @@ class Supervisor {
   void serve_request(ipc::Socket socket);
   /// Throws the reason to refuse it.
   void carry_out(const ipc::Request& request);
+  void restart(ipc::Socket asker, bool force);
+  /// With no `refusal`, says that the restart is done.
+  void answer_restarts(const std::string& refusal);
   [[nodiscard]] ipc::Answer answer() const;
   void conclude(std::uint64_t inquiry, const SupervisorMessage& worker_report);
 
   void start_worker();
   void hear(SupervisorMessage message);
   void note_ready(const SupervisorMessage& message);
-  void note_failure(const ipc::Failure& failure);
+  /// Replaces the worker. `is_fault` is false for a restart that loses no work.
+  void note_failure(const ipc::Failure& failure, bool is_fault = true);
   void note_gone();
+  /// Lets the new worker serve, once the earlier ones can no longer write to the sessions' memory.
+  void hand_over();
+  void end_session(std::uint64_t number, const ipc::Failure& reason);
   void tell_clients(const ipc::Failure& reason) const;
 
   void note_idleness();
@@ -70,8 +78,14 @@ class Supervisor {
   SystemdNotifier systemd_;
   ipc::Answer facts_;
 
+  DescriptorKeeper descriptors_;
   std::unique_ptr<WorkerProcess> worker_;
+  std::vector<std::unique_ptr<WorkerProcess>> earlier_workers_;  // That may not be gone yet.
   bool worker_failed_ = false;
+  bool handed_over_ = false;
+  std::uint64_t workers_started_ = 0;
+  ipc::Failure cause_{ipc::Code::kOk, ""};  // Why the last worker that served has ended.
+  std::vector<ipc::Socket> restart_askers_;
   int failed_starts_ = 0;
   bool stopping_ = false;
   std::optional<ipc::Failure> fatal_;
@@ -82,7 +96,7 @@ class Supervisor {
   std::uint64_t last_inquiry_ = 0;
 
   SocketListener socket_listener_;
-  Loop::Handle idle_timer_, worker_timer_;
+  Loop::Handle idle_timer_, worker_timer_, hand_over_timer_, restart_timer_;
   std::vector<Loop::Handle> signals_;
 };
 

@@ -20,9 +20,12 @@ std::string blame(const std::vector<const ClientInfo*>& suspects) {
 }  // namespace
 
 SupervisorMessage make_report(std::uint64_t number, const WorkerState& worker,
-                              std::span<const ReportedClient> clients,
-                              std::uint64_t past_launches) {
+                              std::span<const ReportedClient> clients, std::uint64_t past_launches,
+                              std::uint64_t contained_asserts) {
   ipc::WorkerReport totals{.device_bytes = worker.account->bytes(),
+                           .stack_bytes = worker.limits.stack_bytes(),
+                           .heap_bytes = worker.limits.heap_bytes(),
+                           .contained_asserts = contained_asserts,
                            .launches = past_launches,
                            .replayed_launches = worker.replayed_launches,
                            .refusals = worker.refusals.table()};
@@ -49,7 +52,8 @@ SupervisorMessage make_report(std::uint64_t number, const WorkerState& worker,
 std::string describe_fault(const Failure& fault, std::span<const ReportedClient> clients) {
   std::vector<const ClientInfo*> suspects;
   for (const ReportedClient& client : clients) {
-    if (client.info.activity.running()) suspects.push_back(&client.info);
+    if (client.info.journal->in_flight(client.info.control_writer->control()))
+      suspects.push_back(&client.info);
   }
   return ipc::text("the GPU faulted (", fault.what(), ')', blame(suspects));
 }

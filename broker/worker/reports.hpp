@@ -18,7 +18,8 @@ struct ReportedClient {
 /// if it cannot make the shared memory.
 [[nodiscard]] SupervisorMessage make_report(std::uint64_t number, const WorkerState& worker,
                                             std::span<const ReportedClient> clients,
-                                            std::uint64_t past_launches);
+                                            std::uint64_t past_launches,
+                                            std::uint64_t contained_asserts);
 
 /// Such as "the GPU faulted (<fault>) in kernel saxpy of pid 4242 (python)". The GPU does not say
 /// whose work faulted, so the text names every client that had running work.

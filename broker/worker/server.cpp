@@ -4,19 +4,21 @@
 #include <sys/syscall.h>
 
 #include <csignal>
+#include <future>
 
 #include "broker/base/log.hpp"
+#include "broker/worker/restoration.hpp"
 
 namespace ctxbroker::broker {
 
 using namespace std::chrono_literals;
 
 Server::Server(Loop& loop, Timers& timers, ipc::Socket supervisor, Driver& driver,
-               const Options& options, remote::NetworkOptions network)
+               const Options& options, remote::NetworkOptions network, Inheritance inheritance)
     : loop_(loop),
       timers_(timers),
       orphan_timeout_(in_milliseconds(options.orphan_seconds)),
-      worker_(driver, std::move(network), timers),
+      worker_(driver, std::move(network), timers, std::move(inheritance.descriptor_link)),
       supervisor_(
           loop_, std::move(supervisor),
           [this](SupervisorMessage message) { obey(std::move(message)); },
@@ -26,17 +28,27 @@ Server::Server(Loop& loop, Timers& timers, ipc::Socket supervisor, Driver& drive
             for (const auto& [number, client] : clients_)
               client.info().control_writer->fail(reason);
             _exit(1);
-          }) {
+          }),
+      inheritance_(std::move(inheritance)) {
+  worker_.renew_context = [this](const std::stop_token& stop) {
+    const auto refused = std::make_shared<std::promise<void>>();
+    const std::future<void> answer = refused->get_future();
+    loop_.post([=, this] { renew_heap([refused] { refused->set_value(); }); });
+    while (!stop.stop_requested() && answer.wait_for(10ms) != std::future_status::ready) {
+    }
+  };
   if (options.replay != "auto")
     worker_.replay = options.replay == "always" ? ReplayMode::kAlways : ReplayMode::kNever;
 }
 
 void Server::run() {
+  restore_sessions();
   const ipc::Device& device = worker_.driver.device();
   supervisor_.send({.kind = SupervisorMessage::Kind::kReady,
                     .value = device.memory_bytes,
                     .text = device.name.get()});
   loop_.run();
+  stopped_ = true;
   log(Severity::kInfo, "served ", past_launches_, " launches, ", worker_.replayed_launches.load(),
       " of them in replayed graphs");
 }
@@ -51,6 +63,12 @@ void Server::obey(SupervisorMessage message) {
       return send_report(message.number);
     case SupervisorMessage::Kind::kStop:
       return stop(message.text);
+    case SupervisorMessage::Kind::kRestart:
+      return restart(
+          "`ctxbroker restart`", message.value != 0 ? kForcedPatience : kRestartPatience,
+          message.value != 0, [this](const std::string& reason) {
+            supervisor_.send({.kind = SupervisorMessage::Kind::kRefused, .text = reason});
+          });
     default:
       return;
   }
@@ -61,31 +79,47 @@ void Server::greet(std::uint64_t number, ipc::Socket socket) {
   ipc::Fd memory;
   try {
     client.admitted = admit(worker_, number, client.socket);
-    memory = std::move(client.admitted.control_memory);
-    start_session(number, client);
+    create_session(number, client);
+    memory = start_session(number, client);
   } catch (...) {
     const Failure refusal = Failure::current();
     log(Severity::kWarning, "refused a client: ", refusal.what());
     send_refusal(client.socket, supervisor_pid_, refusal);
     return remove(number);
   }
-  supervisor_.send({.kind = SupervisorMessage::Kind::kBegan,
-                    .number = number,
-                    .fd = ipc::Fd(fcntl(memory.get(), F_DUPFD_CLOEXEC, 0))});
   send_welcome(client.socket, supervisor_pid_, worker_.driver.device(), memory);
+  client.info().journal->note_welcome();
   log(Severity::kInfo, client.info().name(), " began");
 }
 
-void Server::start_session(std::uint64_t number, Client& client) {
-  const auto on_death = [this, &client] {
-    client.session->close();
-    detach(client);
+void Server::restore_sessions() {
+  std::map<std::uint64_t, const ipc::Socket*> sockets;
+  for (auto& [number, socket] : std::exchange(inheritance_.sockets, {}))
+    sockets[number] = &clients_.emplace(number, Client{std::move(socket)}).first->second.socket;
+  const auto adopt = [this](std::uint64_t number, AdmittedClient admitted) -> Session& {
+    Client& client = clients_.at(number);
+    client.admitted = std::move(admitted);
+    return create_session(number, client);
   };
-  client.death_watches = {loop_.on_hang_up(client.socket.fd(), on_death)};
-  // A forked child may keep the socket open after the client has died.
-  if (const ipc::Fd& process = client.admitted.process)
-    client.death_watches.push_back(loop_.on_readable(process.get(), on_death));
+  const ipc::Clock::time_point start = ipc::Clock::now();
+  const std::map<std::uint64_t, Failure> lost =
+      Restoration(worker_, sockets, inheritance_.cause, adopt).run();
+  if (!sockets.empty()) {
+    log(Severity::kInfo, "restored ", sockets.size() - lost.size(), " of ", sockets.size(),
+        " sessions in ", (ipc::Clock::now() - start) / 1ms, " ms");
+  }
+  for (const auto& [number, reason] : lost) {
+    log(Severity::kWarning, "session ", number, " is lost: ", reason.what());
+    supervisor_.send({.kind = SupervisorMessage::Kind::kLost,
+                      .number = number,
+                      .value = static_cast<std::uint64_t>(reason.code()),
+                      .text = reason.what()});
+    if (!clients_.at(number).session) clients_.erase(number);
+  }
+  for (auto& [number, client] : clients_) std::ignore = start_session(number, client);
+}
 
+Session& Server::create_session(std::uint64_t number, Client& client) {
   const auto on_end = [=, this, name = client.info().name()](const FailureRef& fault) {
     loop_.post([=, this] {
       if (fault) return give_up(fault->code(), describe_fault(*fault, reported_clients()));
@@ -93,8 +127,28 @@ void Server::start_session(std::uint64_t number, Client& client) {
       remove(number);
     });
   };
-  client.session = std::make_unique<Session>(worker_, client.socket, client.info(), on_end);
+  const auto on_assert = [this](FailedAssert failed) { containment_.contain(std::move(failed)); };
+  client.session = std::make_unique<Session>(worker_, client.socket, client.info(),
+                                             Session::Callbacks{on_end, on_assert});
   ++worker_.sessions;
+  return *client.session;
+}
+
+ipc::Fd Server::start_session(std::uint64_t number, Client& client) {
+  const auto on_death = [this, number, &client] {
+    client.session->close();
+    detach(number, client);
+  };
+  client.death_watches = {loop_.on_hang_up(client.socket.fd(), on_death)};
+  // A forked child may keep the socket open after the client has died.
+  if (const ipc::Fd& process = client.admitted.process)
+    client.death_watches.push_back(loop_.on_readable(process.get(), on_death));
+  client.session->start();
+  ipc::Fd memory = std::move(client.admitted.control_memory);
+  supervisor_.send({.kind = SupervisorMessage::Kind::kBegan,
+                    .number = number,
+                    .fd = ipc::Fd(fcntl(memory.get(), F_DUPFD_CLOEXEC, 0))});
+  return memory;
 }
 
 void Server::evict(std::uint64_t number, int signal) {
@@ -108,13 +162,20 @@ void Server::evict(std::uint64_t number, int signal) {
     kill(pid, signal);
   }
   client.session->stop(Failure(Code::kBrokerGone, "this session was ended by `ctxbroker kill`"));
-  detach(client);
+  detach(number, client);
 }
 
-void Server::detach(Client& client) {
-  client.stuck_work_watch = std::make_unique<StuckWorkWatch>(
-      timers_, client.info(), orphan_timeout_,
-      [this](const std::string& cause) { give_up(Code::kLaunchTimeout, cause); });
+void Server::detach(std::uint64_t number, Client& client) {
+  const auto on_stuck = [this, number, &client](const std::string& cause) {
+    worker_.coordinator.excuse(client.info().work, true);
+    after_drain(FaultContainment::kPatience, [=, this](const std::string& /*obstacle*/) {
+      if (!clients_.contains(number)) return false;  // The work has ended after all.
+      give_up(Code::kLaunchTimeout, cause);
+      return true;
+    });
+  };
+  client.stuck_work_watch =
+      std::make_unique<StuckWorkWatch>(timers_, client.info(), orphan_timeout_, on_stuck);
   client.death_watches.clear();
 }
 
@@ -126,6 +187,11 @@ void Server::remove(std::uint64_t number) {
   clients_.erase(number);
   supervisor_.send({.kind = SupervisorMessage::Kind::kEnded, .number = number});
   if (exit_timer_ && clients_.empty()) loop_.stop();
+  // A heap of the usual size is not worth a pause of the others, until one of them needs a heap.
+  const ContextLimits& limits = worker_.limits;
+  if (!exit_timer_ && limits.heap_is_abandoned() &&
+      (clients_.empty() || limits.heap_bytes() > limits.initial(kHeapLimit)))
+    renew_heap([] {});
 }
 
 std::vector<ReportedClient> Server::reported_clients() const {
@@ -136,7 +202,8 @@ std::vector<ReportedClient> Server::reported_clients() const {
 }
 
 void Server::send_report(std::uint64_t number) try {
-  supervisor_.send(make_report(number, worker_, reported_clients(), past_launches_));
+  supervisor_.send(
+      make_report(number, worker_, reported_clients(), past_launches_, containment_.contained()));
 } catch (const Failure& failure) {
   log(Severity::kWarning, "cannot report on the clients: ", failure.what());
 }
@@ -153,9 +220,62 @@ void Server::stop(const std::string& reason) {
 }
 
 void Server::give_up(Code code, const std::string& cause) {
+  // The next worker would tell them the same, but a second later. It has more to say only of an
+  // assert in code that was not redirected, whose text the supervisor adds.
+  for (const auto& [number, client] : clients_) {
+    if (code == Code::kAssert) break;
+    ControlWriter& writer = *client.info().control_writer;
+    if (!client.info().recovers() && client.info().journal->in_flight(writer.control()))
+      writer.fail(lost_work(Failure(code, cause)));
+  }
   supervisor_.send({.kind = SupervisorMessage::Kind::kFailed,
                     .value = static_cast<std::uint64_t>(code),
                     .text = cause});
+}
+
+void Server::after_drain(Duration patience, FaultContainment::Decide decide) {
+  containment_.drain_for_replacement(
+      patience, [this, decide = std::move(decide)](const std::string& obstacle) {
+        const auto task =
+            std::make_shared<std::packaged_task<bool()>>([=] { return decide(obstacle); });
+        std::future<bool> answer = task->get_future();
+        loop_.post([task] { (*task)(); });
+        while (answer.wait_for(10ms) != std::future_status::ready) {
+          if (stopped_) return false;
+        }
+        return answer.get();
+      });
+}
+
+std::string Server::find_obstacle() const {
+  for (const auto& [number, client] : clients_) {
+    const std::string reason = client.info().journal->obstacle();
+    if (!reason.empty() && client.attached())
+      return client.info().name() + " could not be restored, because " + reason;
+  }
+  return "";
+}
+
+void Server::restart(const std::string& purpose, Duration patience, bool force,
+                     std::function<void(const std::string&)> on_refusal) {
+  if (const std::string reason = force ? "" : find_obstacle(); !reason.empty())
+    return on_refusal(reason);
+  after_drain(patience, [=, this, on_refusal = std::move(on_refusal)](const std::string& work) {
+    const std::string reason = work.empty() ? find_obstacle() : work + " does not end";
+    if (!reason.empty() && !force) {
+      on_refusal(reason);
+      return false;
+    }
+    supervisor_.send({.kind = SupervisorMessage::Kind::kDrained,
+                      .value = static_cast<std::uint64_t>(Code::kBrokerGone),
+                      .text = "the broker replaced its worker for " + purpose});
+    return true;
+  });
+}
+
+void Server::renew_heap(std::function<void()> on_refusal) {
+  restart("a new device heap", 2s, false,
+          [on_refusal = std::move(on_refusal)](const std::string& /*reason*/) { on_refusal(); });
 }
 
 }  // namespace ctxbroker::broker

@@ -32,6 +32,19 @@ remote::NetworkOptions network_options(bool host) {
   return options;
 }
 
+Inheritance await_inheritance(const ipc::Socket& supervisor) {
+  for (Inheritance inheritance;;) {
+    SupervisorMessage message = receive_now(supervisor);
+    if (message.kind == SupervisorMessage::Kind::kInherit) {
+      inheritance.sockets.emplace(message.number, ipc::Socket(std::move(message.fd)));
+      continue;
+    }
+    inheritance.descriptor_link = std::move(message.fd);
+    inheritance.cause = Failure(static_cast<Code>(message.value), message.text);
+    return inheritance;
+  }
+}
+
 }  // namespace
 
 int run_worker(const Options& options) {
@@ -50,7 +63,7 @@ int run_worker(const Options& options) {
         host ? host::open_driver() : cuda::open_driver(options.gpu);
     Loop loop;
     Server server(loop, loop, ipc::Socket(ipc::Fd(fcntl(kSupervisorLinkFd, F_DUPFD_CLOEXEC, 0))),
-                  *driver, options, network);
+                  *driver, options, network, await_inheritance(supervisor));
     // From now on it must live to tell its clients, even if it has been stopped.
     prctl(PR_SET_PDEATHSIG, SIGCONT);
     server.run();

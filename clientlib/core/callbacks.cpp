@@ -12,14 +12,15 @@ void Callbacks::add(Stream& stream, Callback callback) {
   const std::lock_guard lock(mutex_);
   if (!running_) std::thread([self = shared_from_this()] { self->run(); }).detach();
   running_ = true;
-  const Pending& added =
-      pending_.emplace_back(Pending{stream.end(), session_->new_id(), std::move(callback)});
+  const Pending& added = pending_.emplace_back(
+      Pending{stream.end(), session_->new_id(), std::move(callback), channel.faults_reported()});
   channel.push(ring, ipc::Watch{added.after.position, added.after.slot});
   stream.push(ring, ipc::GateWait{added.gate});
   channel.wake_waiters();
 }
 
 void Callbacks::run() {
+  const Channel::Quiet quiet;
   try {
     for (;;) {
       if (run_next()) continue;
@@ -48,7 +49,10 @@ bool Callbacks::run_next() {
     return !due.empty();
   };
   if (!session_->channel.wait(take_due, Clock::now() + std::chrono::seconds(1))) return false;
-  due.front().callback(Code::kOk);
+  const Channel& channel = session_->channel;
+  due.front().callback(channel.faulted_since(due.front().faults_reported)
+                           ? channel.control().fault_code
+                           : Code::kOk);
   session_->progress.note_callback();
   session_->channel.post(ipc::GateOpen{due.front().gate});
   return true;

@@ -13,7 +13,8 @@ namespace ctxbroker::core {
 /// Thread-safe.
 class Callbacks : public std::enable_shared_from_this<Callbacks> {
  public:
-  /// Gets kOk, or the error that ended the session. It must not throw.
+  /// Gets kOk, or the error that has ended the session or dropped the earlier work. It must not
+  /// throw.
   using Callback = std::function<void(Code)>;
 
   explicit Callbacks(SessionRef session) : session_(std::move(session)) {}
@@ -26,6 +27,7 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
     Point after;
     ipc::Id gate;
     Callback callback;
+    std::uint64_t faults_reported;
   };
 
   void run();

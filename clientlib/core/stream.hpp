@@ -26,6 +26,7 @@ class Stream {
     const auto [slot, position] = end();
     if (position < ipc::kStreamWindow) return;
     if (session_->progress.known_reached({slot, position - ipc::kStreamWindow + 1})) return;
+    const Channel::Quiet quiet;  // The caller may be halfway through a series of commands.
     session_->progress.wait({slot, position - ipc::kStreamWindow * 3 / 4});
   }
 

@@ -33,6 +33,18 @@ std::optional<std::uint64_t> FreeList::take(std::uint64_t size) {
   return address;
 }
 
+bool FreeList::take_at(std::uint64_t address, std::uint64_t size) {
+  const auto after = by_address_.upper_bound(address);
+  if (after == by_address_.begin()) return false;
+  const auto [start, length] = *std::prev(after);
+  if (address + size > start + length) return false;
+  erase(start);
+  if (address > start) insert(start, address - start);
+  if (const std::uint64_t left = start + length - (address + size); left > 0)
+    insert(address + size, left);
+  return true;
+}
+
 std::optional<std::uint64_t> FreeList::give(std::uint64_t address, std::uint64_t size) {
   const auto [arena, arena_size] = *std::prev(arenas_.upper_bound(address));
   if (address + size < arena + arena_size && by_address_.contains(address + size)) {

@@ -19,6 +19,9 @@ class FreeList {
   /// Results are as aligned as the arenas and all sizes are.
   [[nodiscard]] std::optional<std::uint64_t> take(std::uint64_t size);
 
+  /// Returns false unless all of it is free.
+  [[nodiscard]] bool take_at(std::uint64_t address, std::uint64_t size);
+
   /// Returns what take() gave out. If that leaves its arena wholly free, returns the arena.
   std::optional<std::uint64_t> give(std::uint64_t address, std::uint64_t size);
 

@@ -34,9 +34,10 @@ class Broker {
       socket_ = door.accept().first;
       const ipc::Fd memory = ipc::create_shared_memory("fuzz", sizeof(ipc::Control));
       client_.emplace(worker_, 1, 1, ipc::Hello(), std::make_shared<broker::ControlWriter>(memory));
-      session_.emplace(worker_, *socket_, *client_, [](const broker::FailureRef& fault) {
+      const auto on_end = [](const broker::FailureRef& fault) {
         expect(!fault, "the device does not fault");
-      });
+      };
+      session_.emplace(worker_, *socket_, *client_, broker::Session::Callbacks{on_end}).start();
       socket_->send(join(ipc::Welcome{.device = driver_.device()}), memory);
     });
   }

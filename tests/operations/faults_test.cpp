@@ -1,4 +1,4 @@
-// Device faults, crashes and runaway kernels: everyone is told why, and the broker goes on.
+// Device faults, crashes and runaway kernels: those that they hit are told why.
 #include <sys/prctl.h>
 
 #include <csignal>
@@ -13,7 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 using testing::AllOf;
 using testing::HasSubstr;
-using testing::Not;
 
 struct Told {
   ErrorCode code;
@@ -59,26 +58,27 @@ class Failures : public OwnBroker {
                  std::chrono::duration<double, std::milli>(told.when - start).count());
   }
 
-  /// Nobody waits for the faulty work, so the broker has to find out by itself.
+  /// Nobody waits for the faulty work, so the broker has to find out by itself. Returns what the
+  /// culprit is told.
   static std::string fault(const std::string& what,
                            const std::function<void(const Client&)>& cause) {
-    Peer bystander(sleeper);
-    bystander.await();
+    const Client bystander(options());
+    const Tensor kept = bystander.filled(10, 3);
     const Client culprit(options());
     const BrokerStatus before = status_of(culprit.session);
+    TensorQueue queue(culprit.session, "empty");
     cause(culprit);
     const Clock::time_point start = Clock::now();
-    const Told told = hear(bystander);
+    const Told told = told_by([&] { std::ignore = queue.pop(culprit.stream); });
     EXPECT_EQ(told.code, ErrorCode::kDeviceFault);
     EXPECT_EQ(told_by([&] { culprit.stream.synchronize(); }).text(), told.text());
     print_delay(what, start, told);
 
-    const BrokerStatus after = status_of(culprit.session);
-    EXPECT_NE(after.worker_pid, before.worker_pid);
-    EXPECT_EQ(after.restarts, 1U);
-    EXPECT_THAT(told.text(), testing::StartsWith(after.last_fault + ';'));
-    expect_service(options());
-    print_figure("ms until a new client has worked after " + what, milliseconds_since(start));
+    EXPECT_TRUE(restarts_become(bystander.session, 1));
+    EXPECT_TRUE(holds(bystander.stream, kept, 3));
+    print_figure("ms until an idle client has worked again after " + what,
+                 milliseconds_since(start));
+    EXPECT_THAT(told.text(), testing::StartsWith(status_of(culprit.session).last_fault + ';'));
     EXPECT_FALSE(alive(before.worker_pid));
     std::cout << told.text() << '\n';
     return told.text();
@@ -113,23 +113,6 @@ TEST_P(Failures, AnIllegalAddressNamesItsClientAndKernel) {
                            HasSubstr("in kernel triple_and_add of " + pid_text(getpid()))));
 }
 
-TEST_P(Failures, ADeviceAssertIsQuoted) {
-  const std::string words = fault("a device assert", [](const Client& culprit) {
-    culprit.stream.launch(culprit.module.kernel("insist"), {}, 7U);
-  });
-  EXPECT_THAT(words,
-              AllOf(HasSubstr("in kernel insist of " + pid_text(getpid())),
-                    HasSubstr("test_kernels.cu"), HasSubstr("answer == 42"), Not(HasSubstr("\n"))));
-}
-
-TEST_P(Failures, WhatAKernelPrintsReachesTheLogWithNoFault) {
-  const Process daemon = start_daemon();
-  const Client client(options());
-  client.stream.launch(client.module.kernel("chatter"), {}, 1U);
-  client.stream.synchronize();
-  EXPECT_TRUE(eventually([&] { return daemon.err().find("\\x1b[2J000") != std::string::npos; }));
-}
-
 TEST_P(Failures, NoKernelIsBlamedThatMayBeInnocent) {
   const std::string words = fault("the first of two kernels", [](const Client& culprit) {
     culprit.dawdle(culprit.stream);
@@ -149,10 +132,18 @@ TEST_P(Failures, NoClientIsBlamedThatMayBeInnocent) {
                      [&] { culprit.stream.synchronize(); }));
 }
 
-TEST_P(Failures, AKilledWorkerIsReplaced) {
-  const std::string words = kill_process(
-      "a killed worker", [](const BrokerStatus& broker) { kill(broker.worker_pid, SIGKILL); });
-  EXPECT_THAT(words, HasSubstr("the broker's worker process"));
+TEST_P(Failures, AKilledWorkerIsNamedToThoseWithWorkInFlight) {
+  const Client busy(options());
+  const BrokerStatus broker = status_of(busy.session);
+  busy.stream.launch(busy.dawdle_kernel, {}, 3000U);
+  EXPECT_FALSE(busy.stream.done());
+  const Clock::time_point start = Clock::now();
+  kill(broker.worker_pid, SIGKILL);
+  const Told told = told_by([&] { busy.stream.synchronize(); });
+  print_delay("a killed worker", start, told);
+  EXPECT_EQ(told.code, ErrorCode::kBrokerGone);
+  EXPECT_THAT(told.text(), HasSubstr("the broker's worker process"));
+  expect_service(options());
   EXPECT_EQ(list_brokers().at(0).restarts, 1U);
 }
 
@@ -164,8 +155,8 @@ TEST_P(Failures, AKilledSupervisorLeavesNoOrphan) {
 
 TEST_P(Failures, ADeadClientsRunawayKernelEndsInARestart) {
   const Process daemon = start_daemon({"--orphan-timeout", "0.3"});
-  Peer bystander(sleeper);
-  bystander.await();
+  const Client bystander(options());
+  const Tensor kept = bystander.filled(10, 3);
   Peer runaway([](const Line& line) {
     prctl(PR_SET_NAME, "run\naway");
     const Client client(options());
@@ -175,11 +166,11 @@ TEST_P(Failures, ADeadClientsRunawayKernelEndsInARestart) {
   });
   runaway.await();
   runaway.kill();
-  const Told told = hear(bystander);
-  EXPECT_EQ(told.code, ErrorCode::kDeviceFault);
-  EXPECT_THAT(told.text(), AllOf(HasSubstr("kernel dawdle of pid"),
-                                 HasSubstr("(run\\x0aaway) still ran 0.3 s after")));
-  expect_service(options());
+  EXPECT_TRUE(restarts_become(bystander.session, 1));
+  EXPECT_THAT(
+      status_of(bystander.session).last_fault,
+      AllOf(HasSubstr("kernel dawdle of pid"), HasSubstr("(run\\x0aaway) still ran 0.3 s after")));
+  EXPECT_TRUE(holds(bystander.stream, kept, 3));
 }
 
 class HostFailures : public Failures {};

@@ -161,11 +161,14 @@ TEST_P(Reports, ReachSystemd) {
   EXPECT_EQ(daemon.wait().status, 0);
 }
 
-TEST_P(Reports, OfKernelsGoToALogThatIsRotated) {
+TEST_P(Reports, OfTheWorkersLibrariesGoToALogThatIsRotated) {
   const Client client(options());
-  const std::filesystem::path log = status_of(client.session).log_file;
-  client.stream.launch(client.module.kernel("chatter"), {}, 150'000U);
-  client.stream.synchronize();
+  const BrokerStatus broker = status_of(client.session);
+  const std::filesystem::path log = broker.log_file;
+  {
+    std::ofstream output("/proc/" + std::to_string(broker.worker_pid) + "/fd/1");
+    for (int line = 0; line < 150'000; ++line) output << "\x1b[2J" << std::string(100, '0') << '\n';
+  }
   stop_broker(status_of(client.session), true);
   for (const char* age : {"", ".1", ".2"}) {
     EXPECT_LT(std::filesystem::file_size(log.string() + age), 5 * kMiB);

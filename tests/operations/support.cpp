@@ -76,6 +76,19 @@ Process OwnBroker::start_daemon(const std::vector<std::string>& arguments,
   return daemon;
 }
 
+Client recovering_client(const SessionOptions& options) {
+  setenv("CTXBROKER_RECOVER", "1", 1);
+  const std::shared_ptr<void> unset(nullptr, [](void*) { unsetenv("CTXBROKER_RECOVER"); });
+  return Client(options);
+}
+
+bool restarts_become(const Session& session, std::uint64_t count) {
+  return eventually([&] {
+    const BrokerStatus broker = status_of(session);
+    return broker.restarts >= count && broker.state == BrokerState::kReady;
+  });
+}
+
 void expect_service(const SessionOptions& options) {
   const Client client(options);
   const Tensor value = client.filled(100, 1);

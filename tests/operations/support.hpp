@@ -44,6 +44,12 @@ class OwnBroker : public EveryDriver {
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values(ctxbroker::Backend::kHost), \
                            [](const auto&) { return "host"; })
 
+/// A client under `--recover`.
+[[nodiscard]] Client recovering_client(const SessionOptions& options);
+
+/// Waits until the session's broker serves after this many restarts.
+[[nodiscard]] bool restarts_become(const Session& session, std::uint64_t count);
+
 /// Fails the test unless a new client gets a right result.
 void expect_service(const SessionOptions& options);
 

@@ -25,11 +25,12 @@ SAMPLES = {
     "ctxbroker-bench memory": "--workers 1",
     "ctxbroker-bench latency": "--repeats 1",
     "ctxbroker-bench collectives": "--ranks 2 --bytes 4KiB --repeats 1 --iterations 1",
-    "ctxbroker env": "--devices 2 --memory 1GiB --priority low",
+    "ctxbroker env": "--devices 2 --memory 1GiB --priority low --recover",
     "ctxbroker doctor": "",
     "ctxbroker status": "",
     "ctxbroker ps": "",
     "ctxbroker top": "--frames 1 --interval 0.1",
+    "ctxbroker restart": "",
     "ctxbroker kill": "--job JOB",
     "ctxbroker stop": "--all --force",
 }

@@ -30,7 +30,7 @@ LAYERS: dict[str, list[set[str]]] = {
     "ipc": [{"base"}, {"memory", "nvidia"}, {"commands"}, {"."}],
     "broker": [
         {"base"},
-        {"driver"},
+        {"driver", "journal"},
         {"context"},
         {"image", "streams", "supervisor"},
         {"memory", "collectives"},

@@ -20,7 +20,9 @@ class RemoteExecutor {
 
   RemoteExecutor(Driver& driver, DrainCoordinator& coordinator)
       : driver_(driver),
-        source_(coordinator, nullptr, [] { return "a collective between brokers"; }) {}
+        source_(coordinator, nullptr, [] { return "a collective between brokers"; }) {
+    source_.serves_all = true;
+  }
   /// Runs the tasks that are still queued.
   ~RemoteExecutor();
 

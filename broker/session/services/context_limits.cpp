@@ -1,42 +1,61 @@
 #include "broker/session/services/context_limits.hpp"
 
 namespace ctxbroker::broker {
-namespace {
 
-/// The device memory that a CUlimit takes for each 1 of its value.
-std::uint64_t bytes_per_unit(std::uint32_t limit, const ipc::Device& device) {
-  constexpr std::uint64_t kMostThreadsOfMultiprocessor = 2048;
-  if (limit == kStackLimit) return kMostThreadsOfMultiprocessor * device.multiprocessors;
-  return limit == kPrintLimit || limit == kHeapLimit ? 1 : 0;
+std::uint64_t ContextLimitService::value_of(std::uint32_t limit) {
+  WorkerState& worker = context_.worker;
+  // Not the context's value, which falls when a neighbour ends.
+  if (ContextLimits::follows_need(limit))
+    return std::max(worker.limits.initial(limit), needs_[limit].value);
+  return worker.driver.raise_context_limit(limit, 0);
 }
 
-}  // namespace
-
 Later<std::uint64_t> ContextLimitService::serve(const ipc::LimitRaise& command) {
-  Driver& driver = context_.worker.driver;
-  const std::uint64_t before = driver.raise_context_limit(command.limit, 0);
-  if (command.at_least <= before) return {nullptr, [before] { return before; }};
-  const std::uint64_t unit = bytes_per_unit(command.limit, driver.device());
-  if (unit != 0 && command.at_least > driver.device().memory_bytes) {
+  WorkerState& worker = context_.worker;
+  const auto [at_least, limit] = command;
+  if (const std::uint64_t own = value_of(limit); at_least <= own)
+    return {nullptr, [own] { return own; }};
+  const std::uint64_t unit = bytes_per_unit(limit, worker.driver.device());
+  if (unit != 0 && at_least > worker.driver.device().memory_bytes) {
     throw Failure(Code::kOutOfMemory, "the GPU does not have that much memory");
   }
+  const Lease need =
+      ContextLimits::follows_need(limit) ? worker.limits.need(limit, at_least) : nullptr;
+  const std::uint64_t before = worker.driver.raise_context_limit(limit, 0);
   // Only a job with a limit is charged, as the size of the stacks is an estimate.
   Account& account = *context_.client.terms.account();
-  Lease charge =
-      account.tightest() != nullptr ? account.charge((command.at_least - before) * unit) : nullptr;
-  return {[&driver, &coordinator = context_.worker.coordinator, command](const DrainTerms& terms) {
+  const Lease charge = account.tightest() != nullptr && at_least > before
+                           ? account.charge((at_least - before) * unit)
+                           : nullptr;
+  const bool renew = limit == kHeapLimit && at_least > before && wants_new_heap();
+  return {[&worker, command, renew](const DrainTerms& terms) {
+            if (renew) worker.renew_context(terms.stop);
             const auto raise = [&](std::uint64_t to) {
-              return driver.raise_context_limit(command.limit, to);
+              return worker.driver.raise_context_limit(command.limit, to);
             };
-            coordinator.run_when_drained(
+            worker.coordinator.run_when_drained(
                 terms, [&] { raise(command.at_least); },
                 [&] { return raise(0) < command.at_least; });
           },
-          [=, this, &driver] {
-            const std::uint64_t value = driver.raise_context_limit(command.limit, 0);
-            if (charge && unit != 0 && value > before) charges_.push_back(charge);
-            return value;
+          [this, command, need, charge] {
+            context_.worker.limits.read_limits();
+            if (charge) held_.push_back(charge);
+            if (need) needs_[command.limit] = {command.at_least, need};
+            raises_[command.limit] = context_.journal.keep();
+            return value_of(command.limit);
           }};
+}
+
+void ContextLimitService::need_stack_for(const DriverFunction& function) {
+  const auto bytes = static_cast<std::uint64_t>(function.attributes[ipc::kLocalBytes]);
+  if (bytes > value_of(kStackLimit))
+    needs_[kStackLimit] = {bytes, context_.worker.limits.need(kStackLimit, bytes)};
+}
+
+void ContextLimitService::use_heap() {
+  if (std::exchange(uses_heap_, true)) return;
+  held_.push_back(context_.worker.limits.use_heap());
+  held_.push_back(context_.journal.note_obstacle("its kernels use the device's malloc"));
 }
 
 }  // namespace ctxbroker::broker

@@ -58,7 +58,14 @@ NodeWork GraphService::take_work(Bytes& rest, Graph& graph, std::uint32_t node) 
   const auto head = ipc::take<ipc::NodeWork>(rest);
   Bytes bytes = ipc::take_bytes(rest, head.bytes);
   const auto unless_empty = [&](NodeWork work, ipc::Placement to, ipc::Placement from) {
-    for (const ipc::Placement& end : {to, from}) memory_.check(end.address, end.size);
+    try {
+      for (const ipc::Placement& end : {to, from}) memory_.check(end.address, end.size);
+    } catch (const Failure&) {
+      if (!context_.journal.replayed()) throw;
+      // The memory has been freed since, so the graph cannot be launched before an update.
+      graph.memory[node] = {ipc::Placement{0, 1}, ipc::Placement{}};
+      return NodeWork();
+    }
     graph.memory[node] = {to, from};
     return to.size > 0 ? std::move(work) : NodeWork();
   };
@@ -69,18 +76,26 @@ NodeWork GraphService::take_work(Bytes& rest, Graph& graph, std::uint32_t node) 
     case ipc::NodeWork::Kind::kLaunch: {
       const auto launch = ipc::take<ipc::Launch>(bytes);
       const ModuleService::Function& function = modules_.function_to_launch(launch, bytes);
-      graph.modules.insert(function.module);
+      graph.held.insert(function.module);
+      for (const auto& [attribute, entry] : function.entries->settings) graph.held.insert(entry);
       graph.memory.erase(node);
-      return KernelLaunch{function.code, launch.shape, {bytes.begin(), bytes.end()}};
+      return KernelLaunch{function.code, launch.shape,
+                          variables_.to_pass(bytes, graph.written)
+                              .value_or(std::vector(bytes.begin(), bytes.end()))};
     }
     case ipc::NodeWork::Kind::kCopy: {
       const auto box = ipc::take<ipc::Box>(bytes);
-      return unless_empty(box, {box.to.address, ipc::extent_bytes(box, box.to)},
+      ipc::Box real = box;
+      real.to.address = variables_.to_write(box.to.address, graph.written);
+      real.from.address = variables_.to_read(box.from.address);
+      return unless_empty(real, {box.to.address, ipc::extent_bytes(box, box.to)},
                           {box.from.address, ipc::extent_bytes(box, box.from)});
     }
     case ipc::NodeWork::Kind::kFill: {
       const auto fill = ipc::take<ipc::Fill>(bytes);
-      return unless_empty(fill, {fill.to, ipc::extent_bytes(fill)}, {fill.to, 0});
+      ipc::Fill real = fill;
+      real.to = variables_.to_write(fill.to, graph.written);
+      return unless_empty(real, {fill.to, ipc::extent_bytes(fill)}, {fill.to, 0});
     }
     case ipc::NodeWork::Kind::kConditional:
       return ipc::take<ipc::Conditional>(bytes);
@@ -108,6 +123,8 @@ Later<ipc::Done> GraphService::serve(const ipc::GraphBuild& command) {
   const auto room = std::make_shared<Lease>(growth.try_take(use));
   Later<ipc::Done> later{nullptr, [=, this, description = std::move(description)]() mutable {
                            graph->code = create(std::move(description), *room);
+                           graph->entry = context_.journal.keep();
+                           graph->entry->keep_longer(blobs_.keep_taken());
                            graphs_.add(command.graph, graph);
                            return ipc::Done{};
                          }};
@@ -126,9 +143,8 @@ std::shared_ptr<DriverGraph> GraphService::create(GraphDescription description, 
   return {deferred.adopt(code), code.get()};
 }
 
-void GraphService::serve(const ipc::GraphUpdate& command, Bytes changes) {
+std::function<void()> GraphService::prepare_update(const ipc::GraphUpdate& command, Bytes changes) {
   Graph& graph = *graphs_.at(command.graph);
-  const Bytes payload = changes;
   auto works = std::make_shared<std::vector<std::pair<std::uint32_t, NodeWork>>>();
   while (!changes.empty()) {
     const auto node = ipc::take<std::uint32_t>(changes);
@@ -136,11 +152,16 @@ void GraphService::serve(const ipc::GraphUpdate& command, Bytes changes) {
     works->emplace_back(node, take_work(changes, graph, node));
     expect(!std::holds_alternative<ipc::Conditional>(works->back().second), "a bad update");
   }
-  // The payload is passed so that the sequencer counts it while it waits.
-  context_.sequencer.submit(command.stream, WorkKind(), payload,
-                            [code = graph.code.get(), works](DriverStream&, Bytes) {
-                              for (auto& [node, work] : *works) code->update(node, std::move(work));
-                            });
+  return [&graph, works, entry = context_.journal.keep()] {
+    for (auto& [node, work] : *works) {
+      graph.code->update(node, std::move(work));
+      graph.updates[node] = entry;
+    }
+  };
+}
+
+void GraphService::serve(const ipc::GraphUpdate& command, Bytes changes) {
+  context_.sequencer.perform(command.stream, changes.size(), prepare_update(command, changes));
 }
 
 void GraphService::serve(const ipc::GraphLaunch& command) {
@@ -148,12 +169,22 @@ void GraphService::serve(const ipc::GraphLaunch& command) {
   for (const auto& [node, ends] : graph.memory) {
     for (const ipc::Placement& end : ends) memory_.check(end.address, end.size);
   }
-  context_.sequencer.submit(
-      command.stream, WorkKind(WorkKind::Family::kGraph, command.graph, 0, graph.kernels), {},
-      [code = graph.code.get(), &kernels = context_.client.kernels](DriverStream& stream, Bytes) {
-        kernels.note_launch(nullptr);
-        stream.launch_graph(*code);
-      });
+  StreamSequencer& sequencer = context_.sequencer;
+  sequencer.submit(command.stream,
+                   WorkKind(WorkKind::Family::kGraph, command.graph, 0, graph.kernels), {},
+                   [&graph, &kernels = context_.client.kernels](DriverStream& stream, Bytes) {
+                     kernels.note_launch(nullptr);
+                     stream.launch_graph(*graph.code);
+                     DriverVariables::save(stream, graph.written);
+                   });
+  if (sequencer.has_queue(command.stream))
+    sequencer.keep_while_queued(command.stream, context_.journal.keep());
+}
+
+void GraphService::serve(const ipc::GraphDestroy& command) {
+  const std::shared_ptr<Graph> graph = graphs_.remove(command.graph);
+  context_.journal.keep_with(graph->entry);
+  context_.sequencer.retire(graph);
 }
 
 }  // namespace ctxbroker::broker

@@ -14,26 +14,39 @@ namespace ctxbroker::broker {
 class GraphService {
  public:
   GraphService(const SessionContext& context, MemoryService& memory, ModuleService& modules,
-               LargePayloadService& blobs)
-      : context_(context), memory_(memory), modules_(modules), blobs_(blobs) {}
+               LargePayloadService& blobs, DriverVariables& variables)
+      : context_(context),
+        memory_(memory),
+        modules_(modules),
+        blobs_(blobs),
+        variables_(variables) {}
 
   Later<ipc::Done> serve(const ipc::GraphBuild& command);
   void serve(const ipc::GraphUpdate& command, Bytes changes);
   void serve(const ipc::GraphLaunch& command);
-  void serve(const ipc::GraphDestroy& command) {
-    context_.sequencer.retire(graphs_.remove(command.graph));
+  void serve(const ipc::GraphDestroy& command);
+
+  /// In a replay, for an update that the last worker has made.
+  void restore_finished(const ipc::GraphUpdate& command, Bytes changes) {
+    prepare_update(command, changes)();
   }
 
  private:
   struct Graph {
-    std::set<Lease> modules;
+    std::set<Lease> held;  ///< The modules, and the entries of the kernels' attributes.
+    DriverVariables::Written written;
     /// By node, the memory that a copy or a fill names. A free may come before the next launch.
     std::map<std::uint32_t, std::array<ipc::Placement, 2>> memory;
     std::vector<bool> is_conditional;  ///< By node.
     std::uint32_t kernels = 0;         ///< As it was built.
     std::shared_ptr<DriverGraph> code;
+    EntryRef entry;
+    std::map<std::uint32_t, EntryRef> updates;  ///< By node, the latest that has been made.
   };
 
+  /// Checks an update, and returns what makes it.
+  [[nodiscard]] std::function<void()> prepare_update(const ipc::GraphUpdate& command,
+                                                     Bytes changes);
   [[nodiscard]] std::shared_ptr<DriverGraph> create(GraphDescription description, Lease room);
   /// Takes an ipc::NodeWork from `rest`, checks it, and notes in `graph` what the node now needs.
   [[nodiscard]] NodeWork take_work(Bytes& rest, Graph& graph, std::uint32_t node);
@@ -42,6 +55,7 @@ class GraphService {
   MemoryService& memory_;
   ModuleService& modules_;
   LargePayloadService& blobs_;
+  DriverVariables& variables_;
   ObjectTable<std::shared_ptr<Graph>> graphs_{"graphs"};
 };
 

@@ -13,34 +13,57 @@ WorkKind copy_kind(Address to, Address from, std::uint64_t size) {
 
 }  // namespace
 
+template <class Work>
+void LaunchAndCopyService::submit(ipc::Slot slot, WorkKind kind, Bytes payload,
+                                  const DriverVariables::Written& written, const Work& work) {
+  StreamSequencer& sequencer = context_.sequencer;
+  if (written.empty()) {
+    sequencer.submit(slot, kind, payload, work);
+  } else {
+    sequencer.submit(slot, kind, payload, [work, written](DriverStream& stream, Bytes bytes) {
+      work(stream, bytes);
+      DriverVariables::save(stream, written);
+    });
+  }
+  if (sequencer.has_queue(slot)) sequencer.keep_while_queued(slot, context_.journal.keep());
+}
+
 void LaunchAndCopyService::serve(const ipc::Copy& command) {
-  memory_.check(command.to, command.size);
-  memory_.check(command.from, command.size);
-  context_.sequencer.submit(command.stream, copy_kind(command.to, command.from, command.size), {},
-                            [command](DriverStream& stream, Bytes) {
-                              if (command.size > 0)
-                                stream.copy(command.to, command.from, command.size);
-                            });
+  const std::uint64_t size = command.size;
+  memory_.check(command.to, size);
+  memory_.check(command.from, size);
+  DriverVariables::Written written;
+  const Address to = variables_.to_write(command.to, written);
+  const Address from = variables_.to_read(command.from);
+  submit(command.stream, copy_kind(to, from, size), {}, written, [=](DriverStream& stream, Bytes) {
+    if (size > 0) stream.copy(to, from, size);
+  });
 }
 
 void LaunchAndCopyService::serve(const ipc::CopyBox& command) {
-  const ipc::Box& box = command.box;
+  ipc::Box box = command.box;
   const std::uint64_t size = ipc::extent_bytes(box, box.to);
   memory_.check(box.to.address, size);
   memory_.check(box.from.address, ipc::extent_bytes(box, box.from));
-  context_.sequencer.submit(command.stream, copy_kind(box.to.address, box.from.address, size), {},
-                            [box, size](DriverStream& stream, Bytes) {
-                              if (size > 0) stream.copy(box);
-                            });
+  DriverVariables::Written written;
+  box.to.address = variables_.to_write(box.to.address, written);
+  box.from.address = variables_.to_read(box.from.address);
+  submit(command.stream, copy_kind(box.to.address, box.from.address, size), {}, written,
+         [box, size](DriverStream& stream, Bytes) {
+           if (size > 0) stream.copy(box);
+         });
 }
 
 void LaunchAndCopyService::serve(const ipc::Fill& command) {
-  const std::uint64_t size = ipc::extent_bytes(command);
-  memory_.check(command.to, size);
-  context_.sequencer.submit(command.stream, WorkKind(Family::kFill, 0, size), {},
-                            [command, size](DriverStream& stream, Bytes) {
-                              if (size > 0) stream.fill(command);
-                            });
+  ipc::Fill fill = command;
+  const std::uint64_t size = ipc::extent_bytes(fill);
+  memory_.check(fill.to, size);
+  DriverVariables::Written written;
+  fill.to = variables_.to_write(fill.to, written);
+  submit(command.stream, WorkKind(Family::kFill, 0, size), {}, written,
+         [fill, size](DriverStream& stream, Bytes) {
+           if (size > 0) stream.fill(fill);
+         });
 }
 
 void LaunchAndCopyService::serve(const ipc::Launch& command, Bytes parameters) {
@@ -52,15 +75,20 @@ void LaunchAndCopyService::serve(const ipc::Launch& command, Bytes parameters) {
   };
   const auto& [x, y, z] = command.shape.grid;
   const WorkKind kind(Family::kLaunch, command.function, std::uint64_t{x} * y * z, 1);
-  context_.sequencer.submit(command.stream, kind, parameters, launch);
+  DriverVariables::Written written;
+  const auto translated = variables_.to_pass(parameters, written);
+  submit(command.stream, kind, translated ? *translated : parameters, written, launch);
 }
 
 void LaunchAndCopyService::serve(const ipc::Write& command, Bytes data) {
   memory_.check(command.to, data.size());
-  context_.sequencer.submit(command.stream, WorkKind(Family::kCopy), data,
-                            [to = command.to](DriverStream& stream, Bytes bytes) {
-                              if (!bytes.empty()) stream.write(to, bytes);
-                            });
+  variables_.note_stored(data);
+  DriverVariables::Written written;
+  const Address to = variables_.to_write(command.to, written);
+  submit(command.stream, WorkKind(Family::kCopy), data, written,
+         [to](DriverStream& stream, Bytes bytes) {
+           if (!bytes.empty()) stream.write(to, bytes);
+         });
 }
 
 }  // namespace ctxbroker::broker

@@ -9,8 +9,9 @@ namespace ctxbroker::broker {
 /// Checks copies, fills and launches, and hands them to the sequencer.
 class LaunchAndCopyService {
  public:
-  LaunchAndCopyService(const SessionContext& context, MemoryService& memory, ModuleService& modules)
-      : context_(context), memory_(memory), modules_(modules) {}
+  LaunchAndCopyService(const SessionContext& context, MemoryService& memory, ModuleService& modules,
+                       DriverVariables& variables)
+      : context_(context), memory_(memory), modules_(modules), variables_(variables) {}
 
   void serve(const ipc::Copy& command);
   void serve(const ipc::CopyBox& command);
@@ -23,9 +24,15 @@ class LaunchAndCopyService {
   }
 
  private:
+  /// As StreamSequencer::submit(). The journal keeps the command while it is queued.
+  template <class Work>
+  void submit(ipc::Slot slot, WorkKind kind, Bytes payload, const DriverVariables::Written& written,
+              const Work& work);
+
   SessionContext context_;
   MemoryService& memory_;
   ModuleService& modules_;
+  DriverVariables& variables_;
 };
 
 }  // namespace ctxbroker::broker

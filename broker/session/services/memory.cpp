@@ -8,20 +8,47 @@ namespace ctxbroker::broker {
 MemoryService::MemoryService(const SessionContext& context)
     : context_(context),
       account_(context.client.terms.account()),
-      heap_(std::make_shared<Heap>(context.worker.driver, account_)) {}
+      heap_(std::make_shared<Heap>(context.worker.driver, context.worker.pages, account_)) {}
 
 ipc::Done MemoryService::serve(const ipc::RangeAdd& command) {
   heap_->add_range(command.address, command.size);
-  noted_ranges_.push_back(context_.worker.reserved_ranges.note(command.address, command.size));
+  range_records_.push_back(context_.worker.reserved_ranges.note(command.address, command.size));
+  range_records_.push_back(journal_.keep());
   return {};
 }
 
 ipc::Placement MemoryService::serve(const ipc::Allocate& command) {
   if (command.size == 0) throw Failure(Code::kInvalidValue, "cannot allocate 0 bytes");
   context_.sequencer.poll();
-  const BlockRef block = allocate(command);
+  const auto replayed = journal_.replayed_outcome<BlockFacts>();
+  const BlockRef block = replayed ? restore(*replayed) : allocate(command);
   if (!block) return {.range_needed = ipc::round_up(command.size, ipc::kPageBytes)};
-  return add(block->address, block);
+  return add(block->address, block, nullptr, block->entry);
+}
+
+BlockRef MemoryService::restore(const BlockFacts& facts) {
+  const std::shared_ptr<Block> block = heap_->restore(facts);
+  block->entry = journal_.keep();
+  if (journal_.progress.has_shared) context_.share(block->users);
+  context_.worker.restored->held.push_back(block);
+  return context_.worker.blocks.find_or_add(facts.token, [&] { return block; });
+}
+
+BlockRef MemoryService::restore_shared(WorkerState& worker, const BlockFacts& facts) {
+  BlockRef block = worker.blocks.find_or_add(facts.token, [&] {
+    return std::make_shared<Block>(
+        Block{.address = facts.address,
+              .size = facts.size,
+              .pages = worker.pages.restore(*worker.account, facts.pages, facts.pages_size),
+              .offset = facts.offset,
+              .token = facts.token});
+  });
+  worker.restored->held.push_back(block);
+  return block;
+}
+
+Lease MemoryService::obstacle_unless_kept(const Pages& pages) const {
+  return pages.kept ? nullptr : journal_.note_obstacle(kNoDescriptorsLeft);
 }
 
 BlockRef MemoryService::allocate(const ipc::Allocate& command) {
@@ -29,7 +56,9 @@ BlockRef MemoryService::allocate(const ipc::Allocate& command) {
   try {
     if (command.size > driver.device().memory_bytes) throw Failure(Code::kOutOfMemory, "too large");
     if (command.exportable == 0 || !driver.device().shares_with_cuda) {
-      return heap_->allocate(command.size);
+      const std::shared_ptr<Block> block = heap_->allocate(command.size);
+      if (block) block->entry = journal_.keep(ipc::bytes_of(block->facts()));
+      return block;
     }
     // Whole pages, or the other process would see the neighbours in the driver's own slab.
     const std::uint64_t size = ipc::round_up(command.size, ipc::kPageBytes);
@@ -66,12 +95,19 @@ BlockRef MemoryService::adopt(SharedWithCuda memory, Lease charge) {
                                        .lease = std::move(both)});
 }
 
-ipc::Placement MemoryService::add(Address address, const BlockRef& block, Lease lease) {
+ipc::Placement MemoryService::add(Address address, const BlockRef& block, Lease lease,
+                                  EntryRef entry) {
   if (regions_.size() >= ipc::kMaxObjects) {
     throw Failure(Code::kLimit, "a session may have ", ipc::kMaxObjects, " allocations");
   }
-  const auto [region, added] =
-      regions_.emplace(address, Region{block->size, block, std::move(lease)});
+  Lease obstacle = block->pages
+                       ? obstacle_unless_kept(*block->pages)
+                       : journal_.note_obstacle("it shares memory with another CUDA context");
+  const auto [region, added] = regions_.emplace(address, Region{.size = block->size,
+                                                                .block = block,
+                                                                .lease = std::move(lease),
+                                                                .obstacle = std::move(obstacle),
+                                                                .entry = std::move(entry)});
   if (!added) ++region->second.opens;
   return {address, block->size};
 }
@@ -92,6 +128,7 @@ void MemoryService::serve(const ipc::Free& command) {
   }
   if (--found->second.opens > 0) return;
   const Region& region = found->second;
+  if (region.entry) journal_.keep_with(region.entry);
   if (region.pinned) context_.client.activity.pinned_bytes -= region.size;
   // A pair ends its second first, so the bytes count as retiring until they are back.
   auto retired = std::make_shared<std::pair<Lease, Region>>(
@@ -100,15 +137,39 @@ void MemoryService::serve(const ipc::Free& command) {
   regions_.erase(found);
 }
 
+ipc::Fd MemoryService::receive_descriptor(Lease& consumed) const {
+  const ipc::Socket& socket = context_.socket;
+  while (std::optional<ipc::Message> message = socket.peek_message()) {
+    // It has the number of earlier calls. A worker may have died between an answer and its lease.
+    Bytes bytes = message->bytes;
+    if (bytes.size() == sizeof(std::uint64_t) &&
+        ipc::take<std::uint64_t>(bytes) < journal_.progress.replies) {
+      std::ignore = socket.receive();
+      continue;
+    }
+    consumed = make_lease([&socket] {
+      Transaction::defer(make_lease([&socket] { std::ignore = socket.receive(); }));
+    });
+    return std::move(message->fd);
+  }
+  return {};
+}
+
 Later<ipc::Done> MemoryService::serve(const ipc::PinnedMap& command) {
-  const std::optional<ipc::Message> message = context_.socket.receive();
-  if (!message || !message->fd || !ipc::is_page_range(command.address, command.size)) {
+  DescriptorStore& descriptors = context_.worker.descriptors;
+  const auto replayed = journal_.replayed_outcome<ipc::Token>();
+  const ipc::Token key = replayed.value_or(ipc::random_token());
+  Lease consumed;
+  DescriptorStore::Claim memory =
+      replayed ? descriptors.claim(key) : DescriptorStore::Claim{receive_descriptor(consumed)};
+  if (!memory.descriptor || !ipc::is_page_range(command.address, command.size)) {
     throw Failure(Code::kProtocol, "pinned memory came without its descriptor or its addresses");
   }
   auto reservation = ipc::AddressReservation::at(command.address, command.size);
   if (!reservation) throw Failure(Code::kAddressTaken, "the broker uses these addresses");
-  auto segment = std::make_shared<ipc::Segment>(message->fd, command.size, command.address);
+  auto segment = std::make_shared<ipc::Segment>(memory.descriptor, command.size, command.address);
   reservation->hand_over();
+  if (!replayed) memory.kept = descriptors.keep(key, memory.descriptor);
   auto pieces = std::make_shared<std::vector<Lease>>();
   const auto pin = [=, &worker = context_.worker](const DrainTerms& terms) {
     const Address end = command.address + command.size;
@@ -118,9 +179,15 @@ Later<ipc::Done> MemoryService::serve(const ipc::PinnedMap& command) {
       pieces->push_back(worker.deferred_release.adopt(worker.driver.pin(at, next - at), segment));
     }
   };
-  return {pin, [=, this] {
-            regions_.emplace(command.address,
-                             Region{.size = command.size, .lease = pieces, .pinned = true});
+  return {pin, [=, this, consumed = std::move(consumed), kept = std::move(memory.kept)] {
+            pieces->push_back(kept);
+            regions_.emplace(
+                command.address,
+                Region{.size = command.size,
+                       .lease = pieces,
+                       .pinned = true,
+                       .obstacle = kept ? nullptr : journal_.note_obstacle(kNoDescriptorsLeft),
+                       .entry = journal_.keep(ipc::bytes_of(key))});
             context_.client.activity.pinned_bytes += command.size;
             return ipc::Done{};
           }};
@@ -128,39 +195,53 @@ Later<ipc::Done> MemoryService::serve(const ipc::PinnedMap& command) {
 
 ipc::Token MemoryService::serve(const ipc::Export& command) {
   const BlockRef& block = block_at(command.address);
+  context_.share(block->users);
   return context_.worker.blocks.find_or_add(block->token, [&] { return block; })->token;
 }
 
 ipc::Placement MemoryService::serve(const ipc::Import& command) {
-  const BlockRef block = context_.worker.blocks.find(command.token);
+  const auto replayed = journal_.replayed_outcome<ImportOutcome>();
+  const BlockRef block = replayed ? restore_shared(context_.worker, replayed->block)
+                                  : context_.worker.blocks.find(command.token);
   if (!block) {
     throw Failure(Code::kNotFound, "the IPC handle has expired or is from another broker; keep ",
                   "the buffer until the handle has been opened");
   }
-  return open(block);
+  return open(block, replayed ? replayed->address : 0, [&](Address address) {
+    return journal_.keep(ipc::bytes_of(ImportOutcome{block->facts(), address}));
+  });
 }
 
-ipc::Placement MemoryService::open(const BlockRef& block) {
-  if (!block->pages) return add(block->address, block);
-  std::optional<Heap::Mapping> mapping = heap_->map(block->pages);
+ipc::Placement MemoryService::open(const BlockRef& block, Address address,
+                                   const std::function<EntryRef(Address)>& keep) {
+  context_.share(block->users);
+  if (!block->pages) return add(block->address, block, nullptr, nullptr);
+  std::optional<Heap::Mapping> mapping =
+      heap_->map(block->pages, address - address % ipc::kPageBytes);
+  if (!mapping && address != 0)
+    throw Failure(Code::kAddressTaken, "two of its allocations are at ", ipc::hex(address));
   if (!mapping) return {.range_needed = block->pages->size};
-  return add(mapping->address + block->offset, block, std::move(mapping->lease));
+  address = mapping->address + block->offset;
+  return add(address, block, std::move(mapping->lease), keep(address));
 }
 
 ipc::CudaHandle MemoryService::serve(const ipc::ExportToCuda& command) {
-  const std::optional<ipc::CudaHandle>& handle = block_at(command.address)->cuda_handle;
+  const BlockRef& block = block_at(command.address);
+  const std::optional<ipc::CudaHandle>& handle = block->cuda_handle;
   if (!handle) {
     throw Failure(Code::kInvalidValue,
                   "only a buffer allocated as exportable has a CUDA IPC handle");
   }
+  context_.share(block->users);
   return *handle;
 }
 
 ipc::Placement MemoryService::serve(const ipc::ImportFromCuda& command) {
   // A context cannot open its own handles, so those of other clients are found here.
-  return open(context_.worker.cuda_blocks.find_or_add(command.handle, [&] {
+  const BlockRef block = context_.worker.cuda_blocks.find_or_add(command.handle, [&] {
     return adopt(context_.worker.driver.open_exported(command.handle), nullptr);
-  }));
+  });
+  return open(block, 0, nullptr);
 }
 
 ipc::MemoryQuery::Reply MemoryService::serve(const ipc::MemoryQuery& /*command*/) {

@@ -31,13 +31,20 @@ class MemoryService {
 
   /// The block of the allocation that starts at `address`.
   [[nodiscard]] const BlockRef& block_at(Address address) const;
-  /// Makes this session one of the block's holders.
-  [[nodiscard]] ipc::Placement open(const BlockRef& block);
+  /// Makes this session one of the block's holders, at `address` if that is not 0. Unless the
+  /// result asks for a range, `keep` gives the entry that is to last as long.
+  [[nodiscard]] ipc::Placement open(const BlockRef& block, Address address,
+                                    const std::function<EntryRef(Address)>& keep);
+  /// A block of the last worker that some session has made, which may be gone.
+  [[nodiscard]] static BlockRef restore_shared(WorkerState& worker, const BlockFacts& facts);
+  /// Null if the pages outlive the worker. Otherwise it keeps the session from being restored.
+  [[nodiscard]] Lease obstacle_unless_kept(const Pages& pages) const;
 
   [[nodiscard]] Account& account() const { return *account_; }
   /// For virtual memory. An ipc::Free of the address ends the lease.
   void add_mapping(Address address, std::uint64_t size, Lease lease) {
-    regions_.emplace(address, Region{size, nullptr, std::move(lease)});
+    regions_.emplace(address,
+                     Region{.size = size, .lease = std::move(lease), .entry = journal_.keep()});
   }
 
   /// For memory that a module owns. Two modules may share it.
@@ -51,19 +58,30 @@ class MemoryService {
     Lease lease;
     std::size_t opens = 1;  // A block at an address of the driver's may be opened again.
     bool pinned = false;
+    Lease obstacle;
+    EntryRef entry;  // Null for variables, and for what cannot be restored.
+  };
+  struct ImportOutcome {
+    BlockFacts block;
+    Address address;
   };
 
-  ipc::Placement add(Address address, const BlockRef& block, Lease lease = nullptr);
+  ipc::Placement add(Address address, const BlockRef& block, Lease lease, EntryRef entry);
   [[nodiscard]] BlockRef allocate(const ipc::Allocate& command);
+  [[nodiscard]] BlockRef restore(const BlockFacts& facts);
+  /// The descriptor that the client has sent for the present call. It leaves the socket only when
+  /// the call has been answered and `consumed` has ended, so that a new worker finds it there.
+  [[nodiscard]] ipc::Fd receive_descriptor(Lease& consumed) const;
   /// `memory`, reduced to what the job's memory limits allow.
   [[nodiscard]] DeviceMemory visible_memory(DeviceMemory memory) const;
   [[nodiscard]] BlockRef adopt(SharedWithCuda memory, Lease charge);
 
   SessionContext context_;
+  SessionJournal& journal_ = context_.journal;
   std::shared_ptr<Account> account_;
   std::shared_ptr<Heap> heap_;
+  std::vector<Lease> range_records_;
   ipc::RangeMap<Region> regions_;
-  std::vector<Lease> noted_ranges_;
 };
 
 }  // namespace ctxbroker::broker

@@ -1,5 +1,7 @@
 #include "broker/session/services/modules.hpp"
 
+#include "broker/session/kept_image.hpp"
+
 namespace ctxbroker::broker {
 namespace {
 
@@ -45,11 +47,12 @@ Later<JitReply> with_logs(Compile compile, Keep keep) {
 }  // namespace
 
 Later<JitReply> ModuleService::serve(const ipc::ModuleLoadKnown& command) {
-  CodeCache::Use entry = context_.worker.code.find(command.key);
-  if (!entry) return {nullptr, [] { return JitReply{{Code::kNotFound}}; }};
-  Later<JitReply> later = load(command.module, command.loading, [entry](JitLog&) { return entry; });
+  const CodeCache::Use use = context_.worker.code.find(command.key);
+  if (!use && !journal_.replayed()) return {nullptr, [] { return JitReply{{Code::kNotFound}}; }};
+  Later<JitReply> later = load(command.module, command.loading,
+                               [found = Found{command.key, use}](JitLog&) { return found; });
   // This is most loads of a second worker, and a thread would cost more than they do.
-  if (entry->shared && entry->shared->has_variables_loaded() &&
+  if (use && use->shared && use->shared->has_variables_loaded() &&
       command.loading != ipc::Loading::kAllKernels)
     std::exchange(later.work, nullptr)({});
   return later;
@@ -57,34 +60,70 @@ Later<JitReply> ModuleService::serve(const ipc::ModuleLoadKnown& command) {
 
 Later<JitReply> ModuleService::serve(const ipc::ModuleLoad& command, Bytes options) {
   return load(command.module, command.loading,
-              [&cache = context_.worker.code, blob = blobs_.take_blob(),
+              [&cache = context_.worker.code,
+               blob = journal_.replayed() ? std::vector<std::byte>() : blobs_.take_blob(),
                list = ipc::take_many<ipc::JitOption>(options)](JitLog& log) {
-                return cache.add(blob, list, log);
+                const Bytes images = blob;
+                const ipc::ImageKey key = ipc::key_of_image({&images, 1}, list);
+                return Found{key, cache.add_as(key, blob, list, log)};
               });
 }
 
 Later<JitReply> ModuleService::load(ipc::Id module, ipc::Loading loading,
-                                    std::function<CodeCache::Use(JitLog&)> get_entry) {
+                                    std::function<Found(JitLog&)> find) {
   modules_.check_new(module);
-  return with_logs(
-      [&cache = context_.worker.code, loading, get_entry = std::move(get_entry)](
-          JitLog& log, const DrainTerms& terms) {
-        std::shared_ptr<LoadedImage> image = cache.copy_for_session(get_entry(log), log);
-        if (loading == ipc::Loading::kVariables) image->load_variables(terms);
-        if (loading == ipc::Loading::kAllKernels) image->load_all_kernels(terms);
-        return image;
-      },
-      [this, module](std::shared_ptr<LoadedImage> image) {
-        note_output_kernel(image);
-        modules_.add(module, {std::make_shared<Loaded>(Loaded{std::move(image)})});
-      });
+  const auto replayed = journal_.replayed_outcome<LoadOutcome>();
+  const bool initialized = replayed && journal_.replayed()->state() != 0;
+  const auto make = [=, &worker = context_.worker, find = std::move(find)](
+                        JitLog& log, const DrainTerms& terms) {
+    const auto [key, use] =
+        replayed ? Found{replayed->key, restore_image(worker, replayed->key, log)} : find(log);
+    const auto loaded = std::make_shared<Loaded>(Loaded{.source = use->image});
+    VariableStorage storage;
+    if (const std::uint64_t bytes = use->image->facts ? use->image->facts->storage_bytes : 0) {
+      loaded->storage = replayed ? worker.variables.restore(replayed->storage)
+                                 : worker.variables.allocate(bytes + VariableStorage::kAlignment);
+      storage = {ipc::round_up(loaded->storage->address, VariableStorage::kAlignment), initialized,
+                 loaded->storage};
+    }
+    loaded->image = worker.code.copy_for_session(use, log, std::move(storage));
+    if (loading == ipc::Loading::kVariables) loaded->image->load_variables(terms);
+    if (loading == ipc::Loading::kAllKernels) loaded->image->load_all_kernels(terms);
+    loaded->image_entry = keep_image(worker, key, *use->image);
+    return std::pair(key, loaded);
+  };
+  return with_logs(make, [this, module](const auto& made) {
+    const auto& [key, loaded] = made;
+    loaded->entry = journal_.keep(
+        ipc::bytes_of(LoadOutcome{key, loaded->storage ? loaded->storage->facts() : BlockFacts{}}));
+    note_output_kernel(loaded->image);
+    modules_.add(module, {loaded});
+  });
+}
+
+void ModuleService::note_use(Loaded& module) {
+  module.entry->set_state(1);
+  if (module.obstacle) return;
+  const std::optional<ImageFacts>& facts = module.source->facts;
+  if (!facts) {
+    module.obstacle = journal_.note_obstacle("it has code whose variables the broker cannot find");
+  } else if (!facts->not_restorable.empty()) {
+    module.obstacle = journal_.note_obstacle("of its code: " + facts->not_restorable);
+  } else if (module.storage) {
+    module.obstacle = memory_.obstacle_unless_kept(*module.storage->pages);
+  }
 }
 
 void ModuleService::serve(const ipc::ModuleUnload& command) {
-  context_.sequencer.retire(modules_.at(command.module).code);
+  const std::shared_ptr<Loaded>& code = modules_.at(command.module).code;
+  journal_.keep_with(code->entry);
+  context_.sequencer.retire(code);
   const Module module = modules_.remove(command.module);
   for (const ipc::Id function : module.functions) functions_.remove(function);
-  for (const Address variable : module.variables) memory_.remove_variable(variable);
+  for (const auto& [real, known] : module.variables) {
+    memory_.remove_variable(known.address);
+    variables_.remove(known.address);
+  }
 }
 
 ipc::Done ModuleService::serve(const ipc::ModuleList& command) {
@@ -99,16 +138,29 @@ ipc::Done ModuleService::serve(const ipc::ModuleList& command) {
 Later<ipc::Placement> ModuleService::serve(const ipc::GlobalGet& command, Bytes name) {
   const std::shared_ptr<LoadedImage> image = image_of(command.module);
   Later<ipc::Placement> later{nullptr, [=, this, symbol = symbol_name(name)] {
-                                std::set<Address>& variables =
-                                    modules_.at(command.module).variables;
-                                const ipc::Placement variable = image->module().global(symbol);
-                                if (variable.size > 0 && variables.insert(variable.address).second)
-                                  memory_.add_variable(variable);
-                                return variable;
+                                return add_variable(modules_.at(command.module),
+                                                    image->module().global(symbol));
                               }};
   if (!image->has_variables_loaded())
     later.work = [image](const DrainTerms& terms) { image->load_variables(terms); };
   return later;
+}
+
+ipc::Placement ModuleService::add_variable(Module& module, const ipc::Placement& real) {
+  if (real.size == 0) return real;
+  if (const auto known = module.variables.find(real.address); known != module.variables.end())
+    return known->second;
+  Loaded& code = *module.code;
+  note_use(code);
+  const ipc::Placement known{journal_.replayed_outcome<Address>().value_or(real.address),
+                             real.size};
+  // The variables of code that cannot be restored need no copies.
+  if (!code.obstacle &&
+      (!code.storage || real.address - code.storage->address >= code.storage->size))
+    code.variables.push_back(variables_.add(known.address, real, !code.source->shareable()));
+  code.variables.push_back(journal_.keep(ipc::bytes_of(known.address)));
+  memory_.add_variable(known);
+  return module.variables[real.address] = known;
 }
 
 ipc::Done ModuleService::serve(const ipc::FunctionFind& command, Bytes name) {
@@ -125,8 +177,14 @@ Later<WithTail<ipc::FunctionAttributes>> ModuleService::serve(const ipc::Functio
     Module& module = modules_.at(command.module);
     DriverFunction& code =
         *(module.code->functions[{command.function, {}}] = image->kernel(symbol)->copy());
-    functions_.add(command.function, {&code, ipc::packed_size(code.parameters),
-                                      context_.client.kernels.keep_name(symbol), module.code});
+    std::shared_ptr<KernelOutput>& output = context_.client.output;
+    if (!output) output = context_.worker.driver.create_output();
+    code.output = output.get();
+    note_use(*module.code);
+    FunctionEntries& entries = module.code->function_entries[command.function] = {journal_.keep()};
+    functions_.add(command.function,
+                   {&code, ipc::packed_size(code.parameters),
+                    context_.client.kernels.keep_name(symbol), module.code, &entries});
     module.functions.push_back(command.function);
     note_output_kernel(image);
 
@@ -154,24 +212,41 @@ ipc::FunctionAttributes ModuleService::serve(const ipc::FunctionSet& command) {
   }
   function.code = known[key].get();
   function.settings = std::move(key.second);
+  if (const EntryRef old =
+          std::exchange(function.entries->settings[command.attribute], journal_.keep()))
+    context_.sequencer.retire(old);
   return function.code->attributes;
 }
 
 Later<ipc::Done> ModuleService::serve(const ipc::LaunchCheck& command) {
   const auto check = [this, command] {
-    functions_.at(command.function).code->check_launch(command.shape, false);
+    const Function& checked = functions_.at(command.function);
+    checked.code->check_launch(command.shape, false);
+    const bool uses_heap = (checked.code->services & kDeviceHeap) != 0;
+    if (uses_heap) limits_.use_heap();
+    // A new worker has to grow its context for the same kernels.
+    const auto stack = static_cast<std::uint64_t>(checked.code->attributes[ipc::kLocalBytes]);
+    ContextLimits& limits = context_.worker.limits;
+    if (checked.code->services != 0 || stack > limits.initial(kStackLimit)) {
+      if (!checked.entries->check) checked.entries->check = journal_.keep();
+      limits.read_limits();
+    }
     return ipc::Done{};
   };
   const Function& function = functions_.at(command.function);
+  limits_.need_stack_for(*function.code);
+  const bool renew = (function.code->services & kDeviceHeap) != 0 && limits_.wants_new_heap();
   ContextGrowth& growth = context_.worker.growth;
   // This kernel may spin for a peer's that prints or asserts, and the context cannot grow then.
   std::shared_ptr<LoadedImage> with_output;
-  if (context_.client.has_shared && !tried_output_) with_output = image_with_output_.lock();
+  if (journal_.progress.has_shared && !tried_output_) with_output = image_with_output_.lock();
   tried_output_ = tried_output_ || with_output;
   if (with_output && growth.ready_for(*with_output->kernel_with_output())) with_output.reset();
-  if (!with_output && growth.ready_for(*function.code)) return {nullptr, check};
-  return {[&growth, with_output, shape = command.shape, image = function.module->image,
+  if (!with_output && !renew && growth.ready_for(*function.code)) return {nullptr, check};
+  return {[&growth, &worker = context_.worker, renew, with_output, shape = command.shape,
+           image = function.module->image,
            code = std::shared_ptr(function.code->copy())](const DrainTerms& terms) {
+            if (renew) worker.renew_context(terms.stop);
             growth.prepare_for(*code, shape, terms);
             if (with_output) growth.try_prepare_for(*with_output->kernel_with_output(), terms);
           },
@@ -184,23 +259,29 @@ Later<JitReply> ModuleService::serve(const ipc::LinkCreate& command, Bytes optio
       [&driver = context_.worker.driver, list = ipc::take_many<ipc::JitOption>(options)](
           JitLog&, const DrainTerms&) { return driver.create_linker(list); },
       [this, command](std::unique_ptr<DriverLinker> linker) {
-        linkers_.add(command.link, std::move(linker));
+        linkers_.add(command.link, {std::move(linker), journal_.keep()});
       });
 }
 
 Later<JitReply> ModuleService::serve(const ipc::LinkAdd& command, Bytes tail) {
   const std::string name(ipc::as_text(ipc::take_bytes(tail, command.name_bytes)));
   return with_logs(
-      [=, linker = linkers_.at(command.link), input = blobs_.take_blob(),
+      [=, linker = linkers_.at(command.link).linker, input = blobs_.take_blob(),
        options = ipc::take_many<ipc::JitOption>(tail)](JitLog& log, const DrainTerms&) mutable {
         linker->add(command.input_type, std::move(input), name, options, log);
         return ipc::Done{};
       },
-      [](ipc::Done) {});
+      [this, command](ipc::Done) {
+        // The client may have destroyed it meanwhile.
+        if (const Linker* const linker = linkers_.find(command.link)) {
+          journal_.keep_with(linker->entry);
+          linker->entry->keep_longer(blobs_.keep_taken());
+        }
+      });
 }
 
 Later<JitReply> ModuleService::serve(const ipc::LinkComplete& command) {
-  return with_logs([linker = linkers_.at(command.link)](
+  return with_logs([linker = linkers_.at(command.link).linker](
                        JitLog& log, const DrainTerms&) { return linker->complete(log); },
                    [this](std::vector<std::byte> cubin) { blobs_.set_blob(std::move(cubin)); });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "broker/session/services/context_limits.hpp"
+#include "broker/session/services/driver_variables.hpp"
 #include "broker/session/services/large_payloads.hpp"
 #include "broker/session/services/memory.hpp"
 #include "broker/session/services/service.hpp"
@@ -11,8 +13,9 @@ class ModuleService {
  public:
   using JitReply = WithTail<ipc::JitResult>;
 
-  ModuleService(const SessionContext& context, MemoryService& memory, LargePayloadService& blobs)
-      : context_(context), memory_(memory), blobs_(blobs) {}
+  ModuleService(const SessionContext& context, MemoryService& memory, LargePayloadService& blobs,
+                DriverVariables& variables, ContextLimitService& limits)
+      : context_(context), memory_(memory), blobs_(blobs), variables_(variables), limits_(limits) {}
 
   Later<JitReply> serve(const ipc::ModuleLoadKnown& command);
   Later<JitReply> serve(const ipc::ModuleLoad& command, Bytes options);
@@ -35,8 +38,21 @@ class ModuleService {
 
   /// By attribute, the values that the client has set.
   using Settings = std::map<std::uint32_t, std::int32_t>;
+  /// The journal's entries of a function.
+  struct FunctionEntries {
+    EntryRef get, check;
+    std::map<std::uint32_t, EntryRef> settings;  ///< The latest for each attribute.
+  };
+  /// Its members end from last to first, so no entry outlasts one that its replay needs.
   struct Loaded {
     std::shared_ptr<LoadedImage> image;
+    std::shared_ptr<const PreparedImage> source;
+    BlockRef storage;  ///< Null unless the image's variables are in the VariableHeap.
+    EntryRef image_entry;
+    EntryRef entry;  ///< Its state is 1 once the storage has been given its initial values.
+    Lease obstacle;
+    std::vector<Lease> variables;
+    std::map<ipc::Id, FunctionEntries> function_entries;
     /// Each function under each of the settings that it has had. A launch that waits in a queue, or
     /// in a graph, keeps those that it was made with.
     std::map<std::pair<ipc::Id, Settings>, std::unique_ptr<DriverFunction>> functions;
@@ -46,6 +62,7 @@ class ModuleService {
     std::size_t parameter_bytes;
     const std::string* name;
     std::shared_ptr<Loaded> module;  ///< For those that need it longer.
+    FunctionEntries* entries;        ///< In the module.
     Settings settings;
   };
   /// Throws kProtocol unless the parameters fit the function.
@@ -60,11 +77,27 @@ class ModuleService {
   struct Module {
     std::shared_ptr<Loaded> code;
     std::vector<ipc::Id> functions;
-    std::set<Address> variables;
+    std::map<Address, ipc::Placement> variables;  // As the client knows them, by the real address.
+  };
+  struct LoadOutcome {
+    ipc::ImageKey key;
+    BlockFacts storage;
+  };
+  struct Linker {
+    std::shared_ptr<DriverLinker> linker;
+    EntryRef entry;
+  };
+  struct Found {
+    ipc::ImageKey key;
+    CodeCache::Use use;
   };
 
+  /// A replay does not call `find`.
   [[nodiscard]] Later<JitReply> load(ipc::Id module, ipc::Loading loading,
-                                     std::function<CodeCache::Use(JitLog&)> get_entry);
+                                     std::function<Found(JitLog&)> find);
+  /// The session is about to use the module's kernels or variables, which are on the GPU.
+  void note_use(Loaded& module);
+  [[nodiscard]] ipc::Placement add_variable(Module& module, const ipc::Placement& real);
   [[nodiscard]] const std::shared_ptr<LoadedImage>& image_of(ipc::Id module) {
     return modules_.at(module).code->image;
   }
@@ -74,11 +107,14 @@ class ModuleService {
   }
 
   SessionContext context_;
+  SessionJournal& journal_ = context_.journal;
   MemoryService& memory_;
   LargePayloadService& blobs_;
+  DriverVariables& variables_;
+  ContextLimitService& limits_;
   ObjectTable<Module> modules_{"modules"};
   ObjectTable<Function> functions_{"kernels"};
-  ObjectTable<std::shared_ptr<DriverLinker>> linkers_{"linkers"};
+  ObjectTable<Linker> linkers_{"linkers"};
   std::weak_ptr<LoadedImage> image_with_output_;
   bool tried_output_ = false;
 };

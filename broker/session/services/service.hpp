@@ -3,6 +3,9 @@
 // A service has a `serve(command)` for each command of its family. For a command with a tail,
 // `serve` has a second parameter, the tail's Bytes. `serve` returns the command's Reply, if the
 // command has one, or a WithTail of the Reply, or a Later of either.
+//
+// A service keeps a command in the journal for as long as what the command has made. A new worker
+// serves those commands again, in their order, and discards the replies.
 #pragma once
 
 #include <memory>
@@ -24,6 +27,13 @@ struct SessionContext {
   std::shared_ptr<ControlWriter> control_writer;
   const ipc::Socket& socket;
   ClientInfo& client;
+  SessionJournal& journal = *client.journal;
+
+  /// Notes that the session uses an object which others may use too.
+  void share(const ShareGroup& users) const {
+    journal.progress.has_shared = true;
+    client.work.group.join(users);
+  }
 };
 
 template <class Reply>

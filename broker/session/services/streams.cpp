@@ -2,38 +2,78 @@
 
 namespace ctxbroker::broker {
 
+std::shared_ptr<ClientEvent> StreamService::shared_event(WorkerState& worker,
+                                                         const ipc::Token& token) {
+  return worker.events.find_or_add(token, [&] { return std::make_shared<ClientEvent>(token); });
+}
+
+void StreamService::serve(const ipc::StreamOpen& command) {
+  sequencer_.open(command.slot, command.priority);
+  journal_.note_open(command.slot, command.priority);
+}
+
+void StreamService::serve(const ipc::StreamClose& command) {
+  sequencer_.close(command.stream);
+  journal_.note_close();
+}
+
 ipc::Done StreamService::serve(const ipc::Poll& command) {
   sequencer_.poll_exactly(command.slot, command.position);
   return {};
 }
 
+void StreamService::serve(const ipc::Resume& command) {
+  if (command.faults != journal_.progress.faults) return;
+  journal_.progress.faults_reported = command.faults;
+  sequencer_.stop_dropping();
+}
+
 void StreamService::serve(const ipc::EventRecord& command) {
-  set_mark(command.event, sequencer_.record(command.stream, command.timing != 0));
+  const Event* const known = events_.find(command.event);
+  const RecordOutcome outcome{
+      0, known != nullptr ? known->event->token.value_or(ipc::Token()) : ipc::Token()};
+  const MarkRef mark =
+      sequencer_.record(command.stream, command.timing != 0, journal_.keep(ipc::bytes_of(outcome)));
+  if (journal_.replayed()) context_.worker.restored->marks[mark->number()] = mark;
+  set_mark(command.event, mark);
+}
+
+void StreamService::restore_finished(const ipc::EventRecord& command) {
+  set_mark(command.event, context_.worker.restored->mark(journal_.replayed()->number()));
 }
 
 void StreamService::serve(const ipc::EventWait& command) {
-  sequencer_.wait(command.stream, mark_of(command.event));
+  // The event may have been recorded again, or destroyed, by the time of a replay.
+  const auto replayed = journal_.replayed_outcome<std::uint64_t>();
+  const MarkRef mark =
+      replayed ? context_.worker.restored->mark(*replayed) : mark_of(command.event);
+  sequencer_.wait(command.stream, mark);
+  if (sequencer_.has_queue(command.stream))
+    sequencer_.keep_while_queued(command.stream, journal_.keep(ipc::bytes_of(mark->number())));
 }
 
 float StreamService::serve(const ipc::EventElapsed& command) {
-  const DriverEventRef start = mark_of(command.start)->read().event;
-  const DriverEventRef end = mark_of(command.end)->read().event;
-  if (!start || !end) throw Failure(Code::kInvalidHandle, "an event has no time yet");
-  return end->milliseconds_since(*start);
+  const MarkRef start = mark_of(command.start);
+  const MarkRef end = mark_of(command.end);
+  const DriverEventRef start_event = start->read().event;
+  if (const DriverEventRef end_event = end->read().event; start_event && end_event)
+    return end_event->milliseconds_since(*start_event);
+  if (EventTimes::of(*start) != 0 && EventTimes::of(*end) != 0)
+    return static_cast<float>(EventTimes::of(*end) - EventTimes::of(*start));
+  throw Failure(Code::kInvalidHandle, "an event has no time yet");
 }
 
 void StreamService::serve(const ipc::EventDestroy& command) {
   if (events_.find(command.event) == nullptr) return;
   // Whoever opens a shared event later must find its record for as long as that may be running.
-  if (const auto event = events_.remove(command.event); event->shared) sequencer_.retire(event);
+  if (const auto event = events_.remove(command.event).event; event->token)
+    sequencer_.retire(event);
 }
 
 ipc::Done StreamService::serve(const ipc::EventShare& command) {
-  events_.add(command.event, shared_events_.find_or_add(command.token, [] {
-    auto finished = std::make_shared<Mark>();
-    finished->issue(nullptr);
-    return std::make_shared<ClientEvent>(std::move(finished), true);
-  }));
+  const std::shared_ptr<ClientEvent> event = shared_event(context_.worker, command.token);
+  events_.add(command.event, {event, journal_.keep()});
+  context_.share(event->users);
   return {};
 }
 
@@ -43,22 +83,31 @@ std::uint32_t StreamService::serve(const ipc::EventPoll& command) {
   return state.issued && (!state.event || state.event->finished()) ? 1 : 0;
 }
 
-void StreamService::serve(const ipc::GateWait& command) {
-  sequencer_.wait(command.stream, gates_.add(command.gate, std::make_shared<Mark>()));
+MarkRef StreamService::add_gate(const ipc::GateWait& command) {
+  const EntryRef entry = journal_.keep();
+  return gates_.add(command.gate, {std::make_shared<Mark>(entry), entry}).mark;
 }
 
-void StreamService::set_mark(ipc::Id event, MarkRef mark) {
-  if (const auto* const known = events_.find(event)) {
-    (*known)->set_mark(std::move(mark));
-  } else {
-    events_.add(event, std::make_shared<ClientEvent>(std::move(mark), false));
+void StreamService::serve(const ipc::GateOpen& command) {
+  const Gate gate = gates_.remove(command.gate);
+  journal_.keep_with(gate.entry);
+  gate.mark->issue(nullptr);
+}
+
+void StreamService::set_mark(ipc::Id event, MarkRef mark, EntryRef entry) {
+  Event* const known = events_.find(event);
+  if (known == nullptr) {
+    events_.add(event, {std::make_shared<ClientEvent>(std::move(mark)), std::move(entry)});
+    return;
   }
+  known->event->set_mark(std::move(mark));
+  if (entry) known->entry = std::move(entry);
 }
 
 void StreamService::depart() {
   const auto failure = std::make_shared<const Failure>(
       Code::kPeerFailed, "a client exited before its host function ran");
-  for (const auto& [id, gate] : gates_) gate->stall(failure);
+  for (const auto& [id, gate] : gates_) gate.mark->stall(failure);
 }
 
 }  // namespace ctxbroker::broker

@@ -9,6 +9,13 @@ namespace ctxbroker::broker {
 /// The tensor queues that a session has open.
 class TensorQueueService {
  public:
+  /// What the journal keeps of a pop. The item's push does not count from then on.
+  struct PopOutcome {
+    BlockFacts block;
+    Address address;
+    std::uint64_t mark, push;  ///< The numbers of their entries.
+  };
+
   TensorQueueService(const SessionContext& context, MemoryService& memory, StreamService& streams)
       : context_(context), memory_(memory), streams_(streams) {}
 
@@ -19,11 +26,23 @@ class TensorQueueService {
 
   void close_all() { queues_.clear(); }
 
+  /// Puts the item of a push back into its queue, even if its session is gone.
+  static void restore_push(WorkerState& worker, const EntryRef& entry);
+
  private:
+  struct OpenQueue {
+    std::shared_ptr<TensorQueue> queue;
+    std::string name;
+    EntryRef entry;
+  };
+
+  /// Gives the item to the session, unless the result asks for a range.
+  [[nodiscard]] ipc::Placement take(ipc::Id event, const TensorQueue::Item& item, Address address);
+
   SessionContext context_;
   MemoryService& memory_;
   StreamService& streams_;
-  ObjectTable<std::shared_ptr<TensorQueue>> queues_{"queues"};
+  ObjectTable<OpenQueue> queues_{"queues"};
 };
 
 }  // namespace ctxbroker::broker

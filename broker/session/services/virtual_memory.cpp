@@ -14,8 +14,29 @@ ipc::Done VirtualMemoryService::serve(const ipc::RangeReserve& command) {
   Lease lease = context_.worker.driver.reserve(command.address, command.size);
   Lease noted = context_.worker.reserved_ranges.note(command.address, command.size);
   ranges_[command.address] = {
-      command.size, std::make_shared<Reservation>(Reservation{std::move(noted), std::move(lease)})};
+      command.size, std::make_shared<Reservation>(
+                        Reservation{std::move(noted), std::move(lease), {}, journal_.keep()})};
   return {};
+}
+
+void VirtualMemoryService::serve(const ipc::RangeRelease& command) {
+  if (const auto range = ranges_.extract(command.address))
+    journal_.keep_with(range.mapped().reservation->entry);
+}
+
+PagesRef VirtualMemoryService::restore(Account& account) {
+  const auto replayed = journal_.replayed_outcome<PagesOutcome>();
+  if (!replayed) return nullptr;
+  PagesRef pages = context_.worker.pages.restore(account, replayed->token, replayed->size);
+  if (journal_.progress.has_shared) context_.share(pages->users);
+  context_.worker.restored->held.push_back(pages);
+  return pages;
+}
+
+const Pages& VirtualMemoryService::add(ipc::Id id, PagesRef pages) {
+  Lease obstacle = memory_.obstacle_unless_kept(*pages);
+  EntryRef entry = journal_.keep(ipc::bytes_of(PagesOutcome{pages->token, pages->size}));
+  return *pages_.add(id, {std::move(pages), std::move(obstacle), std::move(entry)}).pages;
 }
 
 ipc::Done VirtualMemoryService::serve(const ipc::PagesCreate& command) {
@@ -26,12 +47,15 @@ ipc::Done VirtualMemoryService::serve(const ipc::PagesCreate& command) {
   if (command.size > driver.device().memory_bytes)
     throw Failure(Code::kOutOfMemory, "out of device memory");
   context_.sequencer.poll();
-  pages_.add(command.pages, Pages::create(driver, memory_.account(), command.size));
+  const PagesRef restored = restore(memory_.account());
+  add(command.pages,
+      restored ? restored : context_.worker.pages.create(memory_.account(), command.size));
   return {};
 }
 
 ipc::Done VirtualMemoryService::serve(const ipc::PagesMap& command) {
-  const std::shared_ptr<const Pages>& pages = pages_.at(command.pages);
+  const HeldPages& held = pages_.at(command.pages);
+  const PagesRef& pages = held.pages;
   const Address address = command.address;
   const auto range = ipc::find_range(ranges_, address);
   if (range == ranges_.end() || address % ipc::kPageBytes != 0 ||
@@ -47,7 +71,7 @@ ipc::Done VirtualMemoryService::serve(const ipc::PagesMap& command) {
   reservation->mapped.emplace(address, Mapped{pages->size});
   // No other session holds a mapping, so this runs on our thread.
   memory_.add_mapping(address, pages->size,
-                      make_lease([=, mapping = std::move(mapping), keep = pages]() mutable {
+                      make_lease([=, mapping = std::move(mapping), keep = held]() mutable {
                         mapping.reset();
                         reservation->mapped.erase(address);
                       }));
@@ -55,15 +79,19 @@ ipc::Done VirtualMemoryService::serve(const ipc::PagesMap& command) {
 }
 
 ipc::Token VirtualMemoryService::serve(const ipc::PagesExport& command) {
-  const std::shared_ptr<const Pages>& pages = pages_.at(command.pages);
-  return context_.worker.pages.find_or_add(pages->token, [&] { return pages; })->token;
+  const PagesRef& pages = pages_.at(command.pages).pages;
+  context_.share(pages->users);
+  context_.worker.pages.publish(pages);
+  return pages->token;
 }
 
 std::uint64_t VirtualMemoryService::serve(const ipc::PagesImport& command) {
-  std::shared_ptr<const Pages> pages = context_.worker.pages.find(command.token);
+  PagesRef pages = restore(*context_.worker.account);
+  if (!pages) pages = context_.worker.pages.find(command.token);
   if (!pages)
     throw Failure(Code::kInvalidValue, "the shared memory has been freed, or is on another broker");
-  return pages_.add(command.pages, std::move(pages))->size;
+  context_.share(pages->users);
+  return add(command.pages, std::move(pages)).size;
 }
 
 }  // namespace ctxbroker::broker

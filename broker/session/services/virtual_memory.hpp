@@ -12,10 +12,12 @@ class VirtualMemoryService {
       : context_(context), memory_(memory) {}
 
   ipc::Done serve(const ipc::RangeReserve& command);
-  void serve(const ipc::RangeRelease& command) { ranges_.erase(command.address); }
+  void serve(const ipc::RangeRelease& command);
   ipc::Done serve(const ipc::PagesCreate& command);
   ipc::Done serve(const ipc::PagesMap& command);
-  void serve(const ipc::PagesRelease& command) { pages_.remove(command.pages); }
+  void serve(const ipc::PagesRelease& command) {
+    journal_.keep_with(pages_.remove(command.pages).entry);
+  }
   ipc::Token serve(const ipc::PagesExport& command);
   std::uint64_t serve(const ipc::PagesImport& command);
 
@@ -28,16 +30,32 @@ class VirtualMemoryService {
     Lease noted;  // In ReservedRanges.
     Lease lease;
     ipc::RangeMap<Mapped> mapped;
+    EntryRef entry;
   };
   struct Range {
     std::uint64_t size;
     std::shared_ptr<Reservation> reservation;
   };
+  /// Each mapping has a copy.
+  struct HeldPages {
+    PagesRef pages;
+    Lease obstacle;
+    EntryRef entry;
+  };
+  struct PagesOutcome {
+    ipc::Token token;
+    std::uint64_t size;
+  };
+
+  /// The pages that the replayed command had, or null outside a replay.
+  [[nodiscard]] PagesRef restore(Account& account);
+  const Pages& add(ipc::Id id, PagesRef pages);
 
   SessionContext context_;
+  SessionJournal& journal_ = context_.journal;
   MemoryService& memory_;
   ipc::RangeMap<Range> ranges_;
-  ObjectTable<std::shared_ptr<const Pages>> pages_{"physical allocations"};
+  ObjectTable<HeldPages> pages_{"physical allocations"};
 };
 
 }  // namespace ctxbroker::broker

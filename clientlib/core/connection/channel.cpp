@@ -32,6 +32,7 @@ Channel::~Channel() {
   if (forked()) {
     segment_.forget();
   } else {
+    print_output();
     control_.closed = 1;
     socket_.hang_up();
   }
@@ -42,10 +43,32 @@ Failure Channel::failure() const {
     return Failure(Code::kForked,
                    "this session belongs to the parent process; open a new one after fork()");
   }
+  print_output();
   const std::string words = control_.failure_text.get();
   if (!words.empty()) return Failure::of_session(control_.failure.load(), words);
   return Failure(Code::kBrokerGone, "the broker (pid ", welcome_.greeting.pid,
                  ") has died; open a new session");
+}
+
+void Channel::print_output() const {
+  const auto print = [](const std::string& text, std::FILE* file) {
+    if (!text.empty()) std::fwrite(text.data(), 1, text.size(), file);
+  };
+  const std::lock_guard lock(output_mutex_);
+  const bool printed = !control_.printed.empty();
+  print(control_.printed.take(), stdout);
+  if (printed) std::fflush(stdout);
+  print(control_.asserted.take(), stderr);
+}
+
+void Channel::report_news(std::uint64_t reported) {
+  print_output();
+  if (Quiet::depth > 0 || !faulted_since(reported)) return;
+  const Lock held = lock();
+  const Failure fault(control_.fault_code, control_.fault_text.get());
+  if (const std::uint64_t faults = control_.faults; faults_reported_.exchange(faults) != faults)
+    push(held, ipc::Resume{faults});
+  throw Failure(fault);
 }
 
 void Channel::end(const Failure& cause) {

@@ -55,10 +55,35 @@ class Channel {
     push(lock(), command, tail);
   }
 
+  /// While one lives, this thread's waits leave a fault for a later wait to report.
+  class Quiet {
+   public:
+    Quiet() { ++depth; }
+    Quiet(const Quiet&) = delete;
+    ~Quiet() { --depth; }
+
+   private:
+    friend class Channel;
+    static inline thread_local int depth = 0;
+  };
+
+  /// Under `--recover`, the faults that have been reported so far. Read it before a wait.
+  [[nodiscard]] std::uint64_t faults_reported() const { return faults_reported_.load(); }
+  /// Whether a fault has dropped work since faults_reported() gave `reported`.
+  [[nodiscard]] bool faulted_since(std::uint64_t reported) const {
+    return control_.faults.load() != reported;
+  }
+  /// Call when work has been seen to finish. Prints what its kernels have. Throws the fault, if
+  /// faulted_since(), and lets later work run.
+  void conclude_wait(std::uint64_t reported) {
+    if (!control_.printed.empty() || faulted_since(reported)) report_news(reported);
+  }
+
   /// For destructors: runs `release` unless the session is over, when there is nothing to release.
   template <class Release>
   void quietly(const Release& release) noexcept {
     try {
+      const Quiet quiet;
       check();
       release();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
@@ -119,6 +144,9 @@ class Channel {
 
   [[nodiscard]] Failure failure() const;
   void note_hang_up();
+  void report_news(std::uint64_t reported);
+  /// Writes what kernels have printed and asserted to this process's standard streams.
+  void print_output() const;
   /// Prints why the broker keeps this thread waiting, if it has said so since the last call.
   void print_notice();
   void push_record(ipc::Opcode opcode, Bytes head, Bytes tail);
@@ -130,6 +158,8 @@ class Channel {
   ipc::Control& control_ = *static_cast<ipc::Control*>(segment_.data());
   unsigned forks_at_start_ = forks;
   std::atomic<std::uint64_t> notices_printed_ = 0;
+  std::atomic<std::uint64_t> faults_reported_ = 0;
+  mutable std::mutex output_mutex_;
 
   std::mutex ring_mutex_;
   ipc::RingWriter ring_{control_.ring};

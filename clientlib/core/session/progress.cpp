@@ -19,6 +19,7 @@ Progress::Counter& Progress::open(int priority, const void* scope) {
     } else {
       const Point oldest = counters_[closed_.front()].end();
       lock.unlock();
+      const Channel::Quiet quiet;
       wait(oldest);
       continue;
     }
@@ -47,15 +48,20 @@ void Progress::check_not_stalled(Point point) {
 }
 
 bool Progress::reached(Point point) {
-  if (known_reached(point)) return true;
-  channel_.call(ipc::Poll{point.position, point.slot});
-  return known_reached(point);
+  const std::uint64_t faults = channel_.faults_reported();
+  if (!known_reached(point)) channel_.call(ipc::Poll{point.position, point.slot});
+  if (!known_reached(point)) return false;
+  channel_.conclude_wait(faults);
+  return true;
 }
 
 void Progress::wait(Point point) {
-  if (known_reached(point)) return;
-  channel_.post(ipc::Watch{point.position, point.slot});
-  wait_watched({&point, 1});
+  const std::uint64_t faults = channel_.faults_reported();
+  if (!known_reached(point)) {
+    channel_.post(ipc::Watch{point.position, point.slot});
+    wait_watched({&point, 1});
+  }
+  channel_.conclude_wait(faults);
 }
 
 void Progress::wait_watched(std::span<const Point> points) {
@@ -72,6 +78,7 @@ void Progress::wait_watched(std::span<const Point> points) {
 }
 
 void Progress::wait_for_all(const void* scope) {
+  const std::uint64_t faults = channel_.faults_reported();
   std::vector<Point> ends;
   {
     const Channel::Lock lock = channel_.lock();
@@ -84,6 +91,7 @@ void Progress::wait_for_all(const void* scope) {
     }
   }
   wait_watched(ends);
+  channel_.conclude_wait(faults);
 }
 
 }  // namespace ctxbroker::core

@@ -42,7 +42,8 @@ class Progress {
   /// broker, so only this shows ThreadSanitizer that a later wait may read what the function wrote.
   void note_callback() { callbacks_run_.fetch_add(1, std::memory_order_release); }
 
-  // These throw the cause if a failed collective holds the point up.
+  // These throw the cause if a failed collective holds the point up. The last three end with
+  // Channel::conclude_wait().
 
   void check_not_stalled(Point point);
   [[nodiscard]] bool reached(Point point);

@@ -37,8 +37,8 @@ class SessionTimeouts : public testing::Test {
       1,
       {},
       std::make_shared<ControlWriter>(ipc::create_shared_memory("test", sizeof(ipc::Control)))};
-  Session session{worker, sockets.first, info, [](const FailureRef&) {}};
-  test::RingClient client{info.control_writer->control()};
+  Session session{worker, sockets.first, info, {.on_end = [](const FailureRef&) {}}};
+  test::RingClient client{(session.start(), info.control_writer->control())};
 };
 
 TEST_F(SessionTimeouts, ALaunchIsHeldForReplayForOneMillisecond) {

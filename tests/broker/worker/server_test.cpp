@@ -88,8 +88,16 @@ class Worker {
 
   /// Why the server has asked for a new worker, or nothing.
   std::string failure() {
+    std::this_thread::sleep_for(20ms);  // It drains on another thread first.
     std::ignore = report();
-    return failure_;
+    std::string found;
+    on_loop([&] { found = failure_; });
+    return found;
+  }
+  /// Waits until it has.
+  std::string await_failure() {
+    EXPECT_TRUE(eventually([&] { return !failure().empty(); }));
+    return failure();
   }
 
   test::PausedDriver driver;
@@ -146,7 +154,7 @@ TEST(ServerTimeouts, ADeadClientsStuckWorkEndsTheWorker) {
   worker.advance(59s);
   EXPECT_EQ(worker.failure(), "");
   worker.advance(9s);
-  EXPECT_THAT(worker.failure(),
+  EXPECT_THAT(worker.await_failure(),
               testing::MatchesRegex("kernel spin of pid [0-9]+ .guest. still ran 60 s .*"));
 }
 
@@ -158,7 +166,7 @@ TEST(ServerTimeouts, ProgressGivesADeadClientsWorkTheWholeTimeAgain) {
   worker.advance(59s);
   EXPECT_EQ(worker.failure(), "");
   worker.advance(17s);
-  EXPECT_NE(worker.failure(), "");
+  EXPECT_NE(worker.await_failure(), "");
 }
 
 TEST(ServerTimeouts, AnOrphanTimeoutOfZeroMeansNever) {

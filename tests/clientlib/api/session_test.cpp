@@ -224,35 +224,25 @@ TEST_P(Forks, DoNotKeepADeadParentsSessionAlive) {
   EXPECT_NO_THROW(parent.await()) << "the orphan should have been alive all along";
 }
 
-TEST_P(Faults, EndEverySessionOfTheBrokerAndANewOneWorks) {
+TEST_P(Faults, EndTheSessionWhoseWorkWasRunningAndANewOneWorks) {
   Peer waiter([](const Line& line) {
     const Session session(options());
-    TensorQueue queue(session, "empty");
+    TensorQueue queue(session, "late");
     line.notify();
-    EXPECT_ERROR(kDeviceFault, queue.pop(session.stream()));
+    EXPECT_TRUE(holds(session.stream(), queue.pop(session.stream()), 4));
   });
   waiter.await();
-  SessionOptions elsewhere = options();
-  elsewhere.broker = "elsewhere";
-  const Client unrelated(elsewhere);
-  const Tensor safe = unrelated.filled(100, 1);
-  const Client bystander(options());
-  const Tensor lost = bystander.filled(100, 1);
-  const PinnedBuffer pinned(bystander.session, 100);
-
   const Client culprit(options());
   culprit.triple_and_add(culprit.stream, {nullptr, 4}, 0);
   EXPECT_ERROR(kDeviceFault, culprit.stream.synchronize());
   EXPECT_ERROR(kDeviceFault, Buffer(culprit.session, 4 * kMiB));
-  waiter.finish();
-  EXPECT_ERROR(kDeviceFault, bystander.stream.download<std::uint32_t>(lost));
-  EXPECT_TRUE(holds(unrelated.stream, safe, 1));
 
   const Client fresh(options());
   const Tensor value = fresh.filled(100, 1);
   fresh.triple_and_add(fresh.stream, value, 1);
-  EXPECT_TRUE(holds(fresh.stream, value, 4));
-  EXPECT_ERROR(kDeviceFault, bystander.session.synchronize());
+  TensorQueue(fresh.session, "late").push(value, fresh.stream);
+  waiter.finish();
+  EXPECT_ERROR(kDeviceFault, culprit.session.synchronize());
 }
 
 }  // namespace
