@@ -30,6 +30,7 @@ struct SupervisorMessage {
     kStop,          ///< Tell the clients `text`, and exit.
     kRestart,  ///< Drain, and answer with kDrained or kRefused. If `value` is not 0, lose what it
                ///< takes.
+    kCancelRestart,  ///< Stop draining, unless that is done. A new kRestart implies this.
     // To the supervisor.
     kLost,  ///< Session `number` of the last worker is over. `value` and `text` are as in kFailed.
     kRefused,  ///< It does not restart, because of `text`.

@@ -63,26 +63,28 @@ bool DrainCoordinator::run_when_drained(const DrainTerms& terms, const std::func
   return true;
 }
 
-void DrainCoordinator::excuse(WorkSource& source, bool with_dependents) {
+Lease DrainCoordinator::excuse(const WorkSource& source, bool with_dependents) {
   constexpr Duration kMoment = 200ms;
   const std::lock_guard lock(mutex_);
-  const Time now = Clock::now();
-  for (WorkSource* other : sources_) {
-    if (with_dependents && (other->serves_all || other->group.includes(source.group)))
-      other->excused_from_ = std::min(other->excused_from_, now + kMoment);
-  }
-  source.excused_from_ = now;
+  excuses_.push_front({&source, with_dependents ? Clock::now() + kMoment : Time::max()});
+  return make_lease([this, place = excuses_.begin()] {
+    const std::lock_guard again(mutex_);
+    excuses_.erase(place);
+  });
 }
 
-void DrainCoordinator::end_excuse(WorkSource& source) {
-  const std::lock_guard lock(mutex_);
-  source.excused_from_ = Time::max();
+bool DrainCoordinator::is_excused(const WorkSource& source, Time now) const {
+  return std::ranges::any_of(excuses_, [&](const Excuse& excuse) {
+    return excuse.source == &source ||
+           (excuse.source != nullptr && now >= excuse.dependents_from &&
+            (source.serves_all || source.group.includes(excuse.source->group)));
+  });
 }
 
 DrainCoordinator::Survey DrainCoordinator::survey(const DrainTerms& terms, Time now) const {
   Survey found;
   for (const WorkSource* source : sources_) {
-    if (!source->running_ || (terms.purpose == Purpose::kFault && now >= source->excused_from_))
+    if (!source->running_ || (terms.purpose == Purpose::kFault && is_excused(*source, now)))
       continue;
     // A source that does not report looks slower and slower.
     const Time reported_at = source->reported_at_;
@@ -154,6 +156,9 @@ WorkSource::WorkSource(DrainCoordinator& coordinator, std::shared_ptr<Waker> wak
 WorkSource::~WorkSource() {
   const std::lock_guard lock(coordinator_.mutex_);
   coordinator_.sources_.erase(this);
+  for (DrainCoordinator::Excuse& excuse : coordinator_.excuses_) {
+    if (excuse.source == this) excuse.source = nullptr;
+  }
 }
 
 void WorkSource::set_running(bool running) {

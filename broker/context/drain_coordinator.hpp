@@ -53,10 +53,10 @@ class DrainCoordinator {
       const DrainTerms& terms, const std::function<void()>& call,
       const std::function<bool()>& needed = [] { return true; });
 
-  /// Keeps calls for kFault from waiting for this source, whose work will not end by itself. With
-  /// dependents, they wait only for a moment for the others of its group, which may wait for it.
-  void excuse(WorkSource& source, bool with_dependents);
-  void end_excuse(WorkSource& source);
+  /// Keeps calls for kFault from waiting for this source, whose work will not end by itself, until
+  /// the lease ends. With dependents, they wait only for a moment for the others of its group,
+  /// which may wait for it.
+  [[nodiscard]] Lease excuse(const WorkSource& source, bool with_dependents);
 
  private:
   friend class WorkSource;
@@ -67,6 +67,12 @@ class DrainCoordinator {
     Duration report_delay{};  // The longest of any running source.
   };
 
+  struct Excuse {
+    const WorkSource* source;  // Null once it has ended.
+    Time dependents_from;
+  };
+
+  [[nodiscard]] bool is_excused(const WorkSource& source, Time now) const;
   [[nodiscard]] Survey survey(const DrainTerms& terms, Time now) const;
   /// Moves to the phase that the running work allows. Returns whether the call may begin.
   bool advance(const DrainTerms& terms, Time asked, Time now);
@@ -85,6 +91,7 @@ class DrainCoordinator {
   std::condition_variable changed_;
   std::set<WorkSource*> sources_;
   std::list<const DrainTerms*> line_;  // The first one's thread drives the phases.
+  std::list<Excuse> excuses_;
   bool calling_ = false;
   Time all_held_at_, next_all_held_;
 };
@@ -137,7 +144,6 @@ class WorkSource {
   std::atomic<int> drains_ = 0;
   std::atomic<Duration> reported_{}, report_delay_{};
   std::atomic<Time> reported_at_{};
-  Time excused_from_ = Time::max();  // Guarded by the coordinator's mutex.
 };
 
 }  // namespace ctxbroker::broker

@@ -63,6 +63,7 @@ void Session::end_replay(const FailureRef& loss) {
   sequencer_->ignore_stalls_of(loss);
   if (progress.faults != progress.faults_reported) sequencer_->drop_work(loss);
   client_.journal->commit();
+  for (ipc::Slot slot = 0; slot < client_.journal->slots(); ++slot) client_.note_idle(slot);
   control_writer_->publish_replies(progress.replies);
   control_writer_->notify_client();  // The queues have forgotten who waits for them.
 }
@@ -137,8 +138,10 @@ bool Session::look_for_failed_assert(bool may_recover) {
   if (!client_.output || !assert_hold_.expired()) return false;
   const std::string lines = client_.output->failed_asserts();
   if (lines.empty()) return false;
-  const Lease hold = client_.work.drain();
-  assert_hold_ = hold;
+  // A pair ends its second first, so nothing uses the session once the first has ended.
+  const auto hold =
+      std::make_shared<std::pair<Lease, Lease>>(std::make_shared<int>(), client_.work.drain());
+  assert_hold_ = hold->first;
   client_.pass_on_printed();
   control_writer_->control().asserted.write(lines);
   const Failure failure(Code::kAssert, "device-side assert triggered in ", client_.describe_work(),
@@ -153,6 +156,11 @@ bool Session::look_for_failed_assert(bool may_recover) {
   callbacks_.on_assert(
       {&client_.work, client_.output, client_.journal->progress.has_shared, failure.what(), hold});
   return true;
+}
+
+// If the assert costs the context, the client must not have gone on, or it would be hit again.
+void Session::await_containment() {
+  for (; !assert_hold_.expired(); std::this_thread::sleep_for(100us)) sequencer_->poll();
 }
 
 void Session::serve() {
@@ -176,8 +184,9 @@ void Session::serve() {
       continue;
     }
     wait_policy_.note_command();
-    if (static_cast<ipc::Opcode>(record->opcode) == ipc::Opcode::kWatch)
-      wait_policy_.note_client_waits();
+    const auto opcode = static_cast<ipc::Opcode>(record->opcode);
+    if (opcode == ipc::Opcode::kWatch) wait_policy_.note_client_waits();
+    if (opcode == ipc::Opcode::kResume) await_containment();
     client_.journal->progress.ring_position = ring_.position();
     dispatcher_->execute(*record);
     if (ring_.publish_consumed()) control_writer_->control().client_bell.ring();

@@ -69,6 +69,7 @@ class Session {
   void wind_down();
   /// Returns whether it has found a new one.
   bool look_for_failed_assert(bool may_recover);
+  void await_containment();
   /// Handles the current exception. Never returns after a device fault.
   void note_failure();
   void change_state(State state);

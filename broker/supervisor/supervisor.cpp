@@ -125,9 +125,20 @@ void Supervisor::carry_out(const ipc::Request& request) {
 }
 
 void Supervisor::restart(ipc::Socket asker, bool force) {
-  std::erase_if(restart_askers_, [](const ipc::Socket& old) { return old.hung_up(); });
-  restart_askers_.push_back(std::move(asker));
+  const auto place = restart_askers_.insert(restart_askers_.end(), {std::move(asker), force});
+  place->hang_up = loop_.on_hang_up(place->socket.fd(), [this, place] {
+    restart_askers_.erase(place);
+    request_restart();
+  });
+  request_restart();
+}
+
+void Supervisor::request_restart() {
+  restart_timer_.reset();
   if (facts_.state != BrokerState::kReady) return;  // A new worker is on its way.
+  if (restart_askers_.empty())
+    return worker_->send({.kind = SupervisorMessage::Kind::kCancelRestart});
+  const bool force = std::ranges::any_of(restart_askers_, &RestartAsker::force);
   worker_->send({.kind = SupervisorMessage::Kind::kRestart, .value = force ? 1U : 0U});
   restart_timer_ = loop_.after((force ? kForcedPatience : kRestartPatience) + 5s, [this, force] {
     if (!force) return answer_restarts("its worker does not answer");
@@ -143,8 +154,8 @@ void Supervisor::answer_restarts(const std::string& refusal) {
     reply.code = Code::kInvalidValue;
     reply.refusal.set(refusal + "; with --force it restarts all the same");
   }
-  for (const ipc::Socket& asker : std::exchange(restart_askers_, {}))
-    asker.send(ipc::bytes_of(reply));
+  for (const RestartAsker& asker : std::exchange(restart_askers_, {}))
+    asker.socket.send(ipc::bytes_of(reply));
 }
 
 ipc::Answer Supervisor::answer() const {

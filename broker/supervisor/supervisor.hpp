@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -40,6 +41,11 @@ class Supervisor {
     ipc::Socket socket;  // Held so that the client sees no hang-up before it is told why.
     std::optional<ipc::Segment> control;
   };
+  struct RestartAsker {
+    ipc::Socket socket;
+    bool force;
+    Loop::Handle hang_up;
+  };
   struct Inquiry {
     OnReport on_report;
     Loop::Handle timer;
@@ -51,6 +57,8 @@ class Supervisor {
   /// Throws the reason to refuse it.
   void carry_out(const ipc::Request& request);
   void restart(ipc::Socket asker, bool force);
+  /// Tells the worker what those who still wait for a restart want.
+  void request_restart();
   /// With no `refusal`, says that the restart is done.
   void answer_restarts(const std::string& refusal);
   [[nodiscard]] ipc::Answer answer() const;
@@ -85,7 +93,7 @@ class Supervisor {
   bool handed_over_ = false;
   std::uint64_t workers_started_ = 0;
   ipc::Failure cause_{ipc::Code::kOk, ""};  // Why the last worker that served has ended.
-  std::vector<ipc::Socket> restart_askers_;
+  std::list<RestartAsker> restart_askers_;
   int failed_starts_ = 0;
   bool stopping_ = false;
   std::optional<ipc::Failure> fatal_;

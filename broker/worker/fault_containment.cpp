@@ -13,7 +13,8 @@ FaultContainment::FaultContainment(WorkerState& worker, Replace replace)
 void FaultContainment::contain(FailedAssert failed) {
   // Under the lock, so that no drain passes over a source whose assert is not on the list.
   std::unique_lock lock(mutex_);
-  worker_.coordinator.excuse(*failed.work, failed.has_shared);
+  failed.hold = std::make_shared<std::pair<Lease, Lease>>(
+      std::move(failed.hold), worker_.coordinator.excuse(*failed.work, failed.has_shared));
   failed_.push_back(std::move(failed));
   lock.unlock();
   add([this](const std::stop_token& stop) {
@@ -23,9 +24,11 @@ void FaultContainment::contain(FailedAssert failed) {
   });
 }
 
-void FaultContainment::drain_for_replacement(Duration patience, Decide decide) {
-  add([this, patience, decide = std::move(decide)](const std::stop_token& stop) {
-    drain(stop, patience, decide);
+void FaultContainment::drain_for_replacement(Duration patience, Decide decide,
+                                             std::stop_source cancel) {
+  add([=, this, decide = std::move(decide)](const std::stop_token& stop) mutable {
+    const std::stop_callback on_stop(stop, [&] { cancel.request_stop(); });
+    if (!cancel.stop_requested()) drain(cancel.get_token(), patience, decide);
   });
 }
 
@@ -37,6 +40,7 @@ void FaultContainment::add(Task task) {
 
 void FaultContainment::run(const std::stop_token& stop) {
   worker_.driver.bind_thread();
+  thread_stop_ = stop;
   for (std::unique_lock lock(mutex_);
        changed_.wait(lock, stop, [&] { return !tasks_.empty(); }) && !stop.stop_requested();
        lock.lock()) {
@@ -51,7 +55,7 @@ void FaultContainment::drain(const std::stop_token& stop, Duration patience, con
   const auto conclude = [&](const std::string& obstacle) {
     if (!decide(obstacle)) return;
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, stop, [] { return false; });
+    changed_.wait(lock, thread_stop_, [] { return false; });
   };
   std::string obstacle = "other work";
   const DrainTerms terms{.purpose = DrainTerms::Purpose::kFault,
@@ -85,7 +89,6 @@ bool FaultContainment::release_failed_threads(const std::string& obstacle) {
     }
   }
   released.clear();
-  for (const FailedAssert& each : *failed) worker_.coordinator.end_excuse(*each.work);
   contained_ += failed->size();
   return false;
 }

@@ -27,8 +27,9 @@ class FaultContainment {
 
   /// Lets the failing thread go once the others have drained, or else has the worker replaced.
   void contain(FailedAssert failed);
-  /// Drains all but the sources that are excused, for at most `patience`.
-  void drain_for_replacement(Duration patience, Decide decide);
+  /// Drains all but the sources that are excused, for at most `patience`. `decide` is not asked if
+  /// `cancel` ends the wait.
+  void drain_for_replacement(Duration patience, Decide decide, std::stop_source cancel);
 
   /// The asserts that the context has survived.
   [[nodiscard]] std::uint64_t contained() const { return contained_; }
@@ -50,6 +51,7 @@ class FaultContainment {
   std::deque<Task> tasks_;
   std::vector<FailedAssert> failed_;
   std::vector<Lease> abandoned_;  // What must last until the process ends.
+  std::stop_token thread_stop_;
   std::jthread thread_;
 };
 

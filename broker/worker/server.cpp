@@ -64,11 +64,17 @@ void Server::obey(SupervisorMessage message) {
     case SupervisorMessage::Kind::kStop:
       return stop(message.text);
     case SupervisorMessage::Kind::kRestart:
+      std::exchange(requested_restart_, {}).request_stop();
       return restart(
           "`ctxbroker restart`", message.value != 0 ? kForcedPatience : kRestartPatience,
-          message.value != 0, [this](const std::string& reason) {
+          message.value != 0,
+          [this](const std::string& reason) {
             supervisor_.send({.kind = SupervisorMessage::Kind::kRefused, .text = reason});
-          });
+          },
+          requested_restart_);
+    case SupervisorMessage::Kind::kCancelRestart:
+      requested_restart_.request_stop();
+      return;
     default:
       return;
   }
@@ -167,12 +173,13 @@ void Server::evict(std::uint64_t number, int signal) {
 
 void Server::detach(std::uint64_t number, Client& client) {
   const auto on_stuck = [this, number, &client](const std::string& cause) {
-    worker_.coordinator.excuse(client.info().work, true);
-    after_drain(FaultContainment::kPatience, [=, this](const std::string& /*obstacle*/) {
-      if (!clients_.contains(number)) return false;  // The work has ended after all.
-      give_up(Code::kLaunchTimeout, cause);
-      return true;
-    });
+    after_drain(FaultContainment::kPatience,
+                [=, this, excuse = worker_.coordinator.excuse(client.info().work, true)](
+                    const std::string& /*obstacle*/) {
+                  if (!clients_.contains(number)) return false;  // The work has ended after all.
+                  give_up(Code::kLaunchTimeout, cause);
+                  return true;
+                });
   };
   client.stuck_work_watch =
       std::make_unique<StuckWorkWatch>(timers_, client.info(), orphan_timeout_, on_stuck);
@@ -233,9 +240,11 @@ void Server::give_up(Code code, const std::string& cause) {
                     .text = cause});
 }
 
-void Server::after_drain(Duration patience, FaultContainment::Decide decide) {
+void Server::after_drain(Duration patience, FaultContainment::Decide decide,
+                         std::stop_source cancel) {
   containment_.drain_for_replacement(
-      patience, [this, decide = std::move(decide)](const std::string& obstacle) {
+      patience,
+      [this, decide = std::move(decide)](const std::string& obstacle) {
         const auto task =
             std::make_shared<std::packaged_task<bool()>>([=] { return decide(obstacle); });
         std::future<bool> answer = task->get_future();
@@ -244,7 +253,8 @@ void Server::after_drain(Duration patience, FaultContainment::Decide decide) {
           if (stopped_) return false;
         }
         return answer.get();
-      });
+      },
+      std::move(cancel));
 }
 
 std::string Server::find_obstacle() const {
@@ -257,20 +267,23 @@ std::string Server::find_obstacle() const {
 }
 
 void Server::restart(const std::string& purpose, Duration patience, bool force,
-                     std::function<void(const std::string&)> on_refusal) {
+                     std::function<void(const std::string&)> on_refusal, std::stop_source cancel) {
   if (const std::string reason = force ? "" : find_obstacle(); !reason.empty())
     return on_refusal(reason);
-  after_drain(patience, [=, this, on_refusal = std::move(on_refusal)](const std::string& work) {
-    const std::string reason = work.empty() ? find_obstacle() : work + " does not end";
-    if (!reason.empty() && !force) {
-      on_refusal(reason);
-      return false;
-    }
-    supervisor_.send({.kind = SupervisorMessage::Kind::kDrained,
-                      .value = static_cast<std::uint64_t>(Code::kBrokerGone),
-                      .text = "the broker replaced its worker for " + purpose});
-    return true;
-  });
+  after_drain(
+      patience,
+      [=, this, on_refusal = std::move(on_refusal)](const std::string& work) {
+        const std::string reason = work.empty() ? find_obstacle() : work + " does not end";
+        if (!reason.empty() && !force) {
+          on_refusal(reason);
+          return false;
+        }
+        supervisor_.send({.kind = SupervisorMessage::Kind::kDrained,
+                          .value = static_cast<std::uint64_t>(Code::kBrokerGone),
+                          .text = "the broker replaced its worker for " + purpose});
+        return true;
+      },
+      std::move(cancel));
 }
 
 void Server::renew_heap(std::function<void()> on_refusal) {

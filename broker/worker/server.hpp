@@ -62,11 +62,12 @@ class Server {
   /// Tells the clients that have lost work, and has the supervisor replace this process.
   void give_up(Code code, const std::string& cause);
   /// Drains the GPU, and then calls `decide` on this thread, as FaultContainment::Decide.
-  void after_drain(Duration patience, FaultContainment::Decide decide);
+  void after_drain(Duration patience, FaultContainment::Decide decide,
+                   std::stop_source cancel = {});
   /// Has the supervisor replace this process, for `purpose`, unless that would lose a session and
   /// is not forced. In that case `on_refusal` gets the reason.
   void restart(const std::string& purpose, Duration patience, bool force,
-               std::function<void(const std::string&)> on_refusal);
+               std::function<void(const std::string&)> on_refusal, std::stop_source cancel = {});
   void renew_heap(std::function<void()> on_refusal);
   /// Why a session could not be restored, or nothing.
   [[nodiscard]] std::string find_obstacle() const;
@@ -80,6 +81,7 @@ class Server {
   std::map<std::uint64_t, Client> clients_;
   std::uint64_t past_launches_ = 0;
   Inheritance inheritance_;
+  std::stop_source requested_restart_;
   Timers::Handle exit_timer_;          // Set once the server is stopping.
   std::atomic<bool> stopped_ = false;  // The loop runs no more.
   FaultContainment containment_{worker_, [this](Code code, const std::string& cause) {

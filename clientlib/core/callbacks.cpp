@@ -12,8 +12,8 @@ void Callbacks::add(Stream& stream, Callback callback) {
   const std::lock_guard lock(mutex_);
   if (!running_) std::thread([self = shared_from_this()] { self->run(); }).detach();
   running_ = true;
-  const Pending& added = pending_.emplace_back(
-      Pending{stream.end(), session_->new_id(), std::move(callback), channel.faults_reported()});
+  const Pending& added = pending_.emplace_back(Pending{
+      stream.end(), session_->new_id(), std::move(callback), session_->progress.faults.reported()});
   channel.push(ring, ipc::Watch{added.after.position, added.after.slot});
   stream.push(ring, ipc::GateWait{added.gate});
   channel.wake_waiters();
@@ -49,10 +49,8 @@ bool Callbacks::run_next() {
     return !due.empty();
   };
   if (!session_->channel.wait(take_due, Clock::now() + std::chrono::seconds(1))) return false;
-  const Channel& channel = session_->channel;
-  due.front().callback(channel.faulted_since(due.front().faults_reported)
-                           ? channel.control().fault_code
-                           : Code::kOk);
+  const bool dropped = session_->progress.faults.faulted_since(due.front().faults_reported);
+  due.front().callback(dropped ? session_->channel.control().fault_code : Code::kOk);
   session_->progress.note_callback();
   session_->channel.post(ipc::GateOpen{due.front().gate});
   return true;

@@ -36,6 +36,7 @@ class Stream {
     command.stream = counter_.slot;
     session_->channel.push(lock, command, tail);
     counter_.submitted.store(end().position + 1, std::memory_order_relaxed);
+    session_->progress.faults.note_submitted(lock, counter_.slot, end().position);
     return end();
   }
 

@@ -1,4 +1,5 @@
 // A failed assert, and what kernels print, stay with their own session.
+#include <barrier>
 #include <thread>
 
 #include "tests/operations/support.hpp"
@@ -126,6 +127,73 @@ TEST_P(Asserts, WithRecoverAServerAnswersTheNextRequest) {
   }
   EXPECT_TRUE(serve(42));
   EXPECT_EQ(status_of(server.session).restarts, 0U);
+}
+
+TEST_P(Asserts, WithRecoverEachThreadThatLostWorkIsToldOnce) {
+  const Client server = recovering_client(options());
+  const Kernel insist = server.module.kernel("insist");
+  const Tensor answer = server.filled(100, 0);
+  std::barrier turn(3);
+  const auto pass_turns = [&](int count) {
+    for (; count > 0; --count) turn.arrive_and_wait();
+  };
+  in_threads(3, [&](int thread) {
+    if (thread == 0) {
+      pass_turns(1);
+      server.stream.launch(insist, {}, 7U);
+      pass_turns(2);
+      EXPECT_ERROR(kDeviceFault, server.stream.synchronize());
+      pass_turns(1);
+    } else if (thread == 1) {
+      pass_turns(2);
+      server.stream.fill(answer, 1U);
+      pass_turns(2);
+      EXPECT_ERROR(kDeviceFault, server.stream.synchronize());
+    } else {
+      std::ignore = server.filled(1, 1);
+      pass_turns(4);
+    }
+    EXPECT_NO_THROW(server.stream.synchronize());
+  });
+}
+
+TEST_P(Asserts, WithRecoverAnAssertThatCostsTheContextIsReportedOnce) {
+  const Client server = recovering_client(options());
+  const Client neighbour(options());
+  const Kernel insist = server.module.kernel("insist");
+  server.stream.launch(insist, {}, 42U);
+  const Tensor value = server.filled(10, 1);
+  const TensorQueue shared(server.session, "shared");
+  const Stream idle(server.session);
+  neighbour.stream.launch(neighbour.dawdle_kernel, {}, 1000U);
+  server.stream.launch(insist, {}, 7U);
+  EXPECT_TRUE(
+      eventually([&] { return throws(ErrorCode::kDeviceFault, "", [&] { idle.synchronize(); }); }));
+  server.triple_and_add(server.stream, value, 1);
+  EXPECT_TRUE(holds(server.stream, value, 4));
+  EXPECT_NO_THROW(neighbour.stream.synchronize());
+}
+
+TEST_P(Asserts, WithRecoverADroppedCollectiveFailsItsCommunicator) {
+  const Client hit = recovering_client(options());
+  const Client peer(options());
+  const Tensor ours = hit.filled(10, 1);
+  const Tensor theirs = peer.filled(10, 1);
+  hit.stream.launch(hit.module.kernel("insist"), {}, 7U);
+  ASSERT_TRUE(eventually([] { return report_brokers().at(0).details().contained_asserts == 1; }));
+  const CommunicatorId id = CommunicatorId::generate();
+  in_threads(2, [&](int rank) {
+    const Client& client = rank == 0 ? hit : peer;
+    Communicator communicator(client.session, id, rank, 2);
+    const auto reduce = [&] {
+      communicator.all_reduce(rank == 0 ? ours : theirs, ReduceOp::kSum, client.stream);
+      client.stream.synchronize();
+    };
+    if (rank == 0) {
+      EXPECT_ERROR(kDeviceFault, reduce());
+    }
+    EXPECT_ERROR(kPeerFailed, reduce());
+  });
 }
 
 TEST_P(Asserts, WhatAKernelPrintsIsOnItsOwnProcesssOutputByTheNextSynchronize) {

@@ -150,6 +150,7 @@ TEST_P(Restoration, AQueueKeepsItsTensorsInOrderAfterTheirProducerHasGone) {
     EXPECT_TRUE(holds(consumer.stream, popped[value], value));
   popped.clear();
   EXPECT_TRUE(broker_memory_becomes(consumer.session, 0));
+  replace_worker(consumer.session, Cause::kRestart);
 }
 
 TEST_P(Restoration, WorkThatWaitsInTheBrokerRunsOnceAndInOrder) {
@@ -246,6 +247,23 @@ TEST_P(Restoration, WithRecoverTheOffenderGetsTheErrorOnceAndKeepsItsMemory) {
   }
 }
 
+TEST_P(Restoration, WithRecoverOneHitGivesNoErrorAtLaterRestarts) {
+  setenv("CTXBROKER_RECOVER", "1", 1);
+  const Session session(options());
+  unsetenv("CTXBROKER_RECOVER");
+  const Stream unused(session);
+  Stream stream(session);
+  const Tensor value = filled(session, stream, 10, 1);
+  stream.launch(Module(session, test_kernels()).kernel("triple_and_add"), {},
+                static_cast<void*>(nullptr), std::size_t{1}, 0U);
+  EXPECT_ERROR(kDeviceFault, stream.synchronize());
+  for (std::uint32_t word = 2; word < 4; ++word) {
+    stream.fill(value, word);
+    EXPECT_TRUE(holds(stream, value, word));
+    replace_worker(session, Cause::kRestart);
+  }
+}
+
 TEST_P(Restoration, ARankThatRecoversHasLostItsCommunicator) {
   const Client hit = recovering_client(options());
   const Client peer(options());
@@ -320,14 +338,18 @@ TEST_P(HostRestoration, ALoadThatWaitsIsCarriedOutByTheNextWorker) {
   replace_worker(loader.session, Cause::kKill);
 }
 
-TEST_P(HostRestoration, AForcedRestartEndsAKernelThatDoesNotEnd) {
+TEST_P(HostRestoration, AForcedRestartEndsAKernelThatDoesNotEndEvenBehindAPatientOne) {
   const Client busy(options());
   const Client idle(options());
   const Tensor kept = idle.filled(10, 4);
   busy.stream.launch(busy.dawdle_kernel, {}, 100'000U);
   EXPECT_FALSE(busy.stream.done());
-  EXPECT_EQ(restart_broker(status_of(idle.session), true).sessions_lost, 1U);
-  EXPECT_ERROR(kBrokerGone, busy.stream.synchronize());
+  const BrokerStatus broker = status_of(idle.session);
+  const std::jthread patient([&] { restart_broker(broker); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_EQ(restart_broker(broker, true).sessions_lost, 1U);
+  EXPECT_TRUE(
+      throws(ErrorCode::kBrokerGone, "replaced its worker", [&] { busy.stream.synchronize(); }));
   EXPECT_TRUE(holds(idle.stream, kept, 4));
 }
 

@@ -223,7 +223,6 @@ class WorkerKills : public OwnBroker {
         EXPECT_THAT(error.code(), testing::AnyOf(ErrorCode::kBrokerGone, ErrorCode::kPeerFailed,
                                                  ErrorCode::kTimeout))
             << error.what();
-        if (long_run()) std::cerr << error.what() << '\n';
         try {
           if (pair && recover) pair->check_recovery();
         } catch (const Error& second) {

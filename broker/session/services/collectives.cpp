@@ -49,17 +49,20 @@ ipc::Done CollectiveService::serve(const ipc::CommJoin& command, Bytes libraries
       command.token, [&] { return create(command, libraries); });
   // Before the others can see the rank, so that its entry is older than their operations'.
   JoinedRank joined{communicator, command.rank, command.token, nullptr, journal_.keep()};
-  if ((joined.entry->state() & kHit) != 0) {
-    joined.hit = std::make_shared<Mark>();
-    joined.hit->stall(std::make_shared<Failure>(
-        Code::kPeerFailed, "rank ", command.rank,
-        " lost work in a fault; abort the communicator, and make a new one"));
-  }
+  if ((joined.entry->state() & kHit) != 0) note_hit(joined);
   communicator->join(command.rank, command.size, context_.control_writer);
   if (command.size > 1) context_.share(communicator->users);
   context_.client.activity.note_rank(communicator, command.rank);
   ranks_.add(command.comm, std::move(joined));
   return {};
+}
+
+void CollectiveService::note_hit(JoinedRank& joined) {
+  joined.entry->set_state(joined.entry->state() | kHit);
+  joined.hit = std::make_shared<Mark>();
+  joined.hit->stall(std::make_shared<Failure>(
+      Code::kPeerFailed, "rank ", joined.rank,
+      " lost work in a fault; abort the communicator, and make a new one"));
 }
 
 CollectiveService::JoinedRank& CollectiveService::rank_of(ipc::Id comm) {
@@ -121,8 +124,13 @@ void CollectiveService::serve(const ipc::CommLeave& command) {
 }
 
 void CollectiveService::serve(const ipc::CommPost& command) {
-  const PostOutcome token = rank_of(command.comm).token;
-  add_to_group(command, journal_.keep(ipc::bytes_of(token)), !context_.sequencer.drops_work());
+  JoinedRank& joined = rank_of(command.comm);
+  const bool dropped = context_.sequencer.drops_work();
+  if (dropped && !joined.hit && joined.communicator->size() > 1) {
+    note_hit(joined);
+    joined.communicator->depart(joined.rank, Departure::kAbort);
+  }
+  add_to_group(command, journal_.keep(ipc::bytes_of<PostOutcome>(joined.token)), !dropped);
 }
 
 void CollectiveService::restore_finished(const ipc::CommPost& command) {

@@ -60,6 +60,7 @@ class CollectiveService {
   [[nodiscard]] JoinedRank& rank_of(ipc::Id comm);
   void add_to_group(const ipc::CommPost& command, const EntryRef& entry, bool runs);
   void end_group(const EntryRef& last);
+  static void note_hit(JoinedRank& joined);
   void note_complete(JoinedRank& joined);
   void post_group(std::vector<Unposted> group);
 

@@ -54,17 +54,13 @@ PoolUse pool_use_of(const GraphDescription& graph) {
 
 }  // namespace
 
-NodeWork GraphService::take_work(Bytes& rest, Graph& graph, std::uint32_t node) {
+NodeWork GraphService::take_work(Bytes& rest, Graph& graph, std::uint32_t node,
+                                 std::set<EntryRef>& entries) {
   const auto head = ipc::take<ipc::NodeWork>(rest);
   Bytes bytes = ipc::take_bytes(rest, head.bytes);
   const auto unless_empty = [&](NodeWork work, ipc::Placement to, ipc::Placement from) {
-    try {
+    if (!context_.journal.replayed()) {
       for (const ipc::Placement& end : {to, from}) memory_.check(end.address, end.size);
-    } catch (const Failure&) {
-      if (!context_.journal.replayed()) throw;
-      // The memory has been freed since, so the graph cannot be launched before an update.
-      graph.memory[node] = {ipc::Placement{0, 1}, ipc::Placement{}};
-      return NodeWork();
     }
     graph.memory[node] = {to, from};
     return to.size > 0 ? std::move(work) : NodeWork();
@@ -76,8 +72,8 @@ NodeWork GraphService::take_work(Bytes& rest, Graph& graph, std::uint32_t node) 
     case ipc::NodeWork::Kind::kLaunch: {
       const auto launch = ipc::take<ipc::Launch>(bytes);
       const ModuleService::Function& function = modules_.function_to_launch(launch, bytes);
-      graph.held.insert(function.module);
-      for (const auto& [attribute, entry] : function.entries->settings) graph.held.insert(entry);
+      graph.modules.insert(function.module);
+      for (const auto& [attribute, entry] : function.entries->settings) entries.insert(entry);
       graph.memory.erase(node);
       return KernelLaunch{function.code, launch.shape,
                           variables_.to_pass(bytes, graph.written)
@@ -109,10 +105,11 @@ Later<ipc::Done> GraphService::serve(const ipc::GraphBuild& command) {
   auto graph = std::make_shared<Graph>();
   GraphDescription description{.conditions =
                                    ipc::take_many<ipc::Condition>(rest, command.conditions)};
+  std::set<EntryRef> entries;
   for (std::uint32_t index = 0; !rest.empty(); ++index) {
     const auto node = ipc::take<ipc::GraphNode>(rest);
     auto dependencies = ipc::take_many<std::uint32_t>(rest, node.dependencies);
-    NodeWork work = take_work(rest, *graph, index);
+    NodeWork work = take_work(rest, *graph, index, entries);
     graph->is_conditional.push_back(std::holds_alternative<ipc::Conditional>(work));
     graph->kernels += std::holds_alternative<KernelLaunch>(work) ? 1 : 0;
     description.nodes.push_back({std::move(work), std::move(dependencies), node.body});
@@ -121,40 +118,68 @@ Later<ipc::Done> GraphService::serve(const ipc::GraphBuild& command) {
   ContextGrowth& growth = context_.worker.growth;
   const PoolUse use = pool_use_of(description);
   const auto room = std::make_shared<Lease>(growth.try_take(use));
-  Later<ipc::Done> later{nullptr, [=, this, description = std::move(description)]() mutable {
-                           graph->code = create(std::move(description), *room);
-                           graph->entry = context_.journal.keep();
-                           graph->entry->keep_longer(blobs_.keep_taken());
-                           graphs_.add(command.graph, graph);
-                           return ipc::Done{};
-                         }};
+  auto finish = [=, this, description = std::move(description)]() mutable {
+    graph->room = *room;
+    graph->unbuilt = std::move(description);
+    if (!context_.journal.replayed() || has_memory(*graph)) build(*graph);
+    graph->entry = context_.journal.keep();
+    graph->entry->keep_longer(blobs_.keep_taken());
+    for (const EntryRef& needed : entries) graph->entry->keep_longer(needed);
+    graphs_.add(command.graph, graph);
+    return ipc::Done{};
+  };
+  Later<ipc::Done> later{nullptr, std::move(finish)};
   if (!*room)
     later.work = [=, &growth](const DrainTerms& terms) { *room = growth.take(use, terms); };
   return later;
 }
 
-std::shared_ptr<DriverGraph> GraphService::create(GraphDescription description, Lease room) {
-  const bool stalls_at_end = !description.conditions.empty();
-  std::shared_ptr<DriverGraph> code = context_.worker.driver.create_graph(std::move(description));
-  code->room = std::move(room);
-  if (!stalls_at_end) return code;
+void GraphService::check_memory(const Graph& graph) const {
+  for (const auto& [node, ends] : graph.memory) {
+    for (const ipc::Placement& end : ends) memory_.check(end.address, end.size);
+  }
+}
+
+bool GraphService::has_memory(const Graph& graph) const try {
+  check_memory(graph);
+  return true;
+} catch (const Failure&) {
+  return false;
+}
+
+void GraphService::build(Graph& graph) {
+  if (!graph.unbuilt) return;
+  const bool stalls_at_end = !graph.unbuilt->conditions.empty();
+  graph.code = context_.worker.driver.create_graph(std::move(*graph.unbuilt));
+  graph.unbuilt.reset();
+  graph.code->room = std::move(graph.room);
+  if (!stalls_at_end) return;
   DeferredRelease& deferred = context_.worker.deferred_release;
-  code->release_later = [&deferred](Lease part) { std::ignore = deferred.adopt(std::move(part)); };
-  return {deferred.adopt(code), code.get()};
+  graph.code->release_later = [&deferred](Lease part) {
+    std::ignore = deferred.adopt(std::move(part));
+  };
+  graph.code = {deferred.adopt(graph.code), graph.code.get()};
 }
 
 std::function<void()> GraphService::prepare_update(const ipc::GraphUpdate& command, Bytes changes) {
   Graph& graph = *graphs_.at(command.graph);
   auto works = std::make_shared<std::vector<std::pair<std::uint32_t, NodeWork>>>();
+  std::set<EntryRef> entries;
   while (!changes.empty()) {
     const auto node = ipc::take<std::uint32_t>(changes);
     expect(node < graph.is_conditional.size() && !graph.is_conditional[node], "no such node");
-    works->emplace_back(node, take_work(changes, graph, node));
+    works->emplace_back(node, take_work(changes, graph, node, entries));
     expect(!std::holds_alternative<ipc::Conditional>(works->back().second), "a bad update");
   }
-  return [&graph, works, entry = context_.journal.keep()] {
+  const EntryRef entry = context_.journal.keep();
+  for (const EntryRef& needed : entries) entry->keep_longer(needed);
+  return [&graph, works, entry] {
     for (auto& [node, work] : *works) {
-      graph.code->update(node, std::move(work));
+      if (graph.unbuilt) {
+        graph.unbuilt->nodes[node].work = std::move(work);
+      } else {
+        graph.code->update(node, std::move(work));
+      }
       graph.updates[node] = entry;
     }
   };
@@ -165,15 +190,14 @@ void GraphService::serve(const ipc::GraphUpdate& command, Bytes changes) {
 }
 
 void GraphService::serve(const ipc::GraphLaunch& command) {
-  const Graph& graph = *graphs_.at(command.graph);
-  for (const auto& [node, ends] : graph.memory) {
-    for (const ipc::Placement& end : ends) memory_.check(end.address, end.size);
-  }
+  Graph& graph = *graphs_.at(command.graph);
+  check_memory(graph);
   StreamSequencer& sequencer = context_.sequencer;
   sequencer.submit(command.stream,
                    WorkKind(WorkKind::Family::kGraph, command.graph, 0, graph.kernels), {},
-                   [&graph, &kernels = context_.client.kernels](DriverStream& stream, Bytes) {
-                     kernels.note_launch(nullptr);
+                   [this, &graph](DriverStream& stream, Bytes) {
+                     build(graph);
+                     context_.client.kernels.note_launch(nullptr);
                      stream.launch_graph(*graph.code);
                      DriverVariables::save(stream, graph.written);
                    });

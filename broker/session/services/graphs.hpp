@@ -33,13 +33,17 @@ class GraphService {
 
  private:
   struct Graph {
-    std::set<Lease> held;  ///< The modules, and the entries of the kernels' attributes.
+    std::set<Lease> modules;
     DriverVariables::Written written;
     /// By node, the memory that a copy or a fill names. A free may come before the next launch.
     std::map<std::uint32_t, std::array<ipc::Placement, 2>> memory;
     std::vector<bool> is_conditional;  ///< By node.
     std::uint32_t kernels = 0;         ///< As it was built.
     std::shared_ptr<DriverGraph> code;
+    /// In place of `code` until the next launch, if a replay has found memory of it missing. That
+    /// may have been freed, or mapped again by a later command.
+    std::optional<GraphDescription> unbuilt;
+    Lease room;
     EntryRef entry;
     std::map<std::uint32_t, EntryRef> updates;  ///< By node, the latest that has been made.
   };
@@ -47,9 +51,14 @@ class GraphService {
   /// Checks an update, and returns what makes it.
   [[nodiscard]] std::function<void()> prepare_update(const ipc::GraphUpdate& command,
                                                      Bytes changes);
-  [[nodiscard]] std::shared_ptr<DriverGraph> create(GraphDescription description, Lease room);
+  void build(Graph& graph);
   /// Takes an ipc::NodeWork from `rest`, checks it, and notes in `graph` what the node now needs.
-  [[nodiscard]] NodeWork take_work(Bytes& rest, Graph& graph, std::uint32_t node);
+  /// `entries` gets those that a replay of it needs.
+  [[nodiscard]] NodeWork take_work(Bytes& rest, Graph& graph, std::uint32_t node,
+                                   std::set<EntryRef>& entries);
+  /// Throws kInvalidValue unless the session has all the memory that the graph names.
+  void check_memory(const Graph& graph) const;
+  [[nodiscard]] bool has_memory(const Graph& graph) const;
 
   SessionContext context_;
   MemoryService& memory_;

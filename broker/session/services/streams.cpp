@@ -65,9 +65,16 @@ float StreamService::serve(const ipc::EventElapsed& command) {
 
 void StreamService::serve(const ipc::EventDestroy& command) {
   if (events_.find(command.event) == nullptr) return;
+  const auto [event, entry] = events_.remove(command.event);
   // Whoever opens a shared event later must find its record for as long as that may be running.
-  if (const auto event = events_.remove(command.event).event; event->token)
-    sequencer_.retire(event);
+  if (event->token) return sequencer_.retire(event);
+  // A replay of the entries that outlive the event makes it again, and must end it again.
+  if (entry) journal_.keep_with(entry);
+  const MarkRef mark = event->mark();
+  constexpr long kHoldersHere = 2;
+  if (mark.use_count() > kHoldersHere && mark->entry() &&
+      mark->entry()->label().session == journal_.session())
+    journal_.keep_with(mark->entry());
 }
 
 ipc::Done StreamService::serve(const ipc::EventShare& command) {

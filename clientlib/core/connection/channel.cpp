@@ -50,7 +50,7 @@ Failure Channel::failure() const {
                  ") has died; open a new session");
 }
 
-void Channel::print_output() const {
+void Channel::write_output() const {
   const auto print = [](const std::string& text, std::FILE* file) {
     if (!text.empty()) std::fwrite(text.data(), 1, text.size(), file);
   };
@@ -59,16 +59,6 @@ void Channel::print_output() const {
   print(control_.printed.take(), stdout);
   if (printed) std::fflush(stdout);
   print(control_.asserted.take(), stderr);
-}
-
-void Channel::report_news(std::uint64_t reported) {
-  print_output();
-  if (Quiet::depth > 0 || !faulted_since(reported)) return;
-  const Lock held = lock();
-  const Failure fault(control_.fault_code, control_.fault_text.get());
-  if (const std::uint64_t faults = control_.faults; faults_reported_.exchange(faults) != faults)
-    push(held, ipc::Resume{faults});
-  throw Failure(fault);
 }
 
 void Channel::end(const Failure& cause) {

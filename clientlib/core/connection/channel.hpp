@@ -61,22 +61,16 @@ class Channel {
     Quiet() { ++depth; }
     Quiet(const Quiet&) = delete;
     ~Quiet() { --depth; }
+    [[nodiscard]] static bool applies() { return depth > 0; }
 
    private:
-    friend class Channel;
     static inline thread_local int depth = 0;
   };
 
-  /// Under `--recover`, the faults that have been reported so far. Read it before a wait.
-  [[nodiscard]] std::uint64_t faults_reported() const { return faults_reported_.load(); }
-  /// Whether a fault has dropped work since faults_reported() gave `reported`.
-  [[nodiscard]] bool faulted_since(std::uint64_t reported) const {
-    return control_.faults.load() != reported;
-  }
-  /// Call when work has been seen to finish. Prints what its kernels have. Throws the fault, if
-  /// faulted_since(), and lets later work run.
-  void conclude_wait(std::uint64_t reported) {
-    if (!control_.printed.empty() || faulted_since(reported)) report_news(reported);
+  /// Writes what kernels have printed and asserted to this process's standard streams. Call it when
+  /// work has been seen to finish.
+  void print_output() const {
+    if (!control_.printed.empty() || !control_.asserted.empty()) write_output();
   }
 
   /// For destructors: runs `release` unless the session is over, when there is nothing to release.
@@ -144,9 +138,7 @@ class Channel {
 
   [[nodiscard]] Failure failure() const;
   void note_hang_up();
-  void report_news(std::uint64_t reported);
-  /// Writes what kernels have printed and asserted to this process's standard streams.
-  void print_output() const;
+  void write_output() const;
   /// Prints why the broker keeps this thread waiting, if it has said so since the last call.
   void print_notice();
   void push_record(ipc::Opcode opcode, Bytes head, Bytes tail);
@@ -158,7 +150,6 @@ class Channel {
   ipc::Control& control_ = *static_cast<ipc::Control*>(segment_.data());
   unsigned forks_at_start_ = forks;
   std::atomic<std::uint64_t> notices_printed_ = 0;
-  std::atomic<std::uint64_t> faults_reported_ = 0;
   mutable std::mutex output_mutex_;
 
   std::mutex ring_mutex_;

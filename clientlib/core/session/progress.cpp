@@ -48,20 +48,20 @@ void Progress::check_not_stalled(Point point) {
 }
 
 bool Progress::reached(Point point) {
-  const std::uint64_t faults = channel_.faults_reported();
+  const std::uint64_t faults_before = faults.reported();
   if (!known_reached(point)) channel_.call(ipc::Poll{point.position, point.slot});
   if (!known_reached(point)) return false;
-  channel_.conclude_wait(faults);
+  conclude_wait(faults_before);
   return true;
 }
 
 void Progress::wait(Point point) {
-  const std::uint64_t faults = channel_.faults_reported();
+  const std::uint64_t faults_before = faults.reported();
   if (!known_reached(point)) {
     channel_.post(ipc::Watch{point.position, point.slot});
     wait_watched({&point, 1});
   }
-  channel_.conclude_wait(faults);
+  conclude_wait(faults_before);
 }
 
 void Progress::wait_watched(std::span<const Point> points) {
@@ -78,7 +78,7 @@ void Progress::wait_watched(std::span<const Point> points) {
 }
 
 void Progress::wait_for_all(const void* scope) {
-  const std::uint64_t faults = channel_.faults_reported();
+  const std::uint64_t faults_before = faults.reported();
   std::vector<Point> ends;
   {
     const Channel::Lock lock = channel_.lock();
@@ -91,7 +91,7 @@ void Progress::wait_for_all(const void* scope) {
     }
   }
   wait_watched(ends);
-  channel_.conclude_wait(faults);
+  conclude_wait(faults_before);
 }
 
 }  // namespace ctxbroker::core

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "clientlib/core/connection/channel.hpp"
+#include "clientlib/core/connection/job.hpp"
+#include "clientlib/core/session/fault_reports.hpp"
 
 namespace ctxbroker::core {
 
@@ -25,7 +27,8 @@ class Progress {
     [[nodiscard]] Point end() const { return {slot, submitted.load(std::memory_order_relaxed)}; }
   };
 
-  explicit Progress(Channel& channel) : channel_(channel) {}
+  explicit Progress(Channel& channel)
+      : faults(channel, job_terms().recover != 0), channel_(channel) {}
 
   /// A stream with no `scope` is in every scope. Throws kLimit.
   [[nodiscard]] Counter& open(int priority, const void* scope);
@@ -42,8 +45,8 @@ class Progress {
   /// broker, so only this shows ThreadSanitizer that a later wait may read what the function wrote.
   void note_callback() { callbacks_run_.fetch_add(1, std::memory_order_release); }
 
-  // These throw the cause if a failed collective holds the point up. The last three end with
-  // Channel::conclude_wait().
+  // These throw the cause if a failed collective holds the point up. The last three also print what
+  // kernels have, and end with FaultReports::conclude_wait().
 
   void check_not_stalled(Point point);
   [[nodiscard]] bool reached(Point point);
@@ -51,7 +54,13 @@ class Progress {
   /// Waits for everything submitted so far to the streams of `scope`, or to all.
   void wait_for_all(const void* scope = nullptr);
 
+  FaultReports faults;
+
  private:
+  void conclude_wait(std::uint64_t faults_before) {
+    channel_.print_output();
+    faults.conclude_wait(faults_before);
+  }
   [[nodiscard]] std::uint64_t completed(ipc::Slot slot) const {
     return channel_.control().streams[slot].completed.load();
   }

@@ -6,7 +6,8 @@ namespace ctxbroker::cuda {
 namespace {
 
 void open_gate_after(const std::function<void()>& wait, const core::SessionRef& awaited,
-                     const core::SessionRef& waiting, ipc::Id gate) {
+                     const core::SessionRef& waiting, ipc::Id gate, std::uint64_t faults_before) {
+  const core::Channel::Quiet quiet;
   while (!awaited->channel.over()) {
     try {
       wait();
@@ -17,7 +18,14 @@ void open_gate_after(const std::function<void()>& wait, const core::SessionRef& 
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
   }
-  waiting->channel.quietly([&] { waiting->channel.post(ipc::GateOpen{gate}); });
+  waiting->channel.quietly([&] {
+    if (waiting != awaited &&
+        (awaited->channel.over() || awaited->progress.faults.faulted_since(faults_before))) {
+      return waiting->channel.end(
+          Failure(Code::kPeerFailed, "it waits for work that another GPU has lost"));
+    }
+    waiting->channel.post(ipc::GateOpen{gate});
+  });
 }
 
 }  // namespace
@@ -27,7 +35,9 @@ void park_until(Stream& stream, const core::SessionRef& awaited, std::function<v
   const ipc::Id gate = session->new_id();
   stream.core->submit(ipc::GateWait{gate});
   // On a thread of its own: the awaited work may itself be waiting for a host function.
-  std::thread(open_gate_after, std::move(wait), awaited, session, gate).detach();
+  std::thread(open_gate_after, std::move(wait), awaited, session, gate,
+              awaited->progress.faults.reported())
+      .detach();
 }
 
 Event::Event(Context& owner, unsigned event_flags, const std::optional<ipc::Token>& shared)

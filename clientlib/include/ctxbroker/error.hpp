@@ -19,7 +19,7 @@ enum class ErrorCode {
   kNoDevice,             ///< There is no such GPU, or no NVIDIA driver.
   kVersionMismatch,      ///< The running broker speaks another protocol.
   kBrokerGone,           ///< The broker stopped or cannot start. The session is over.
-  kDeviceFault,          ///< A kernel faulted. Every session of that broker is over.
+  kDeviceFault,          ///< A kernel faulted, and this session has lost work.
   kForked,               ///< A forked child used an object of its parent.
   kSystem,               ///< The operating system or the driver refused.
 };

@@ -94,6 +94,25 @@ CLIENT_TEST(NewWorkers, KeepVirtualMemoryThatIsMappedTwiceAndReleased) {
   EXPECT_THAT(read(range, client.stream), Each(13U));
 }
 
+CLIENT_TEST(NewWorkers, KeepAGraphWhoseMemoryHasBeenMappedAgain) {
+  const CUdeviceptr range = get(cuMemAddressReserve, kPage, 0, 0, 0);
+  const auto map = [&] {
+    const CUmemGenericAllocationHandle pages = get(cuMemCreate, kPage, &kPhysical, 0);
+    OK(cuMemMap(range, kPage, 0, pages, 0));
+    OK(cuMemSetAccess(range, kPage, &kReadWrite, 1));
+    OK(cuMemRelease(pages));
+  };
+  map();
+  CUgraph graph = new_graph();
+  const CUDA_MEMSET_NODE_PARAMS fill = fill_of(range, 6);
+  add(cuGraphAddMemsetNode, graph, {}, &fill, client.context);
+  CUgraphExec executable = instantiate(graph);
+  OK(cuMemUnmap(range, kPage));
+  map();
+  kill_worker();
+  EXPECT_THAT(run_and_read(executable, range, client.stream), Each(6U));
+}
+
 CLIENT_TEST(NewWorkers, KeepAKernelsAttributesAndTheLimits) {
   constexpr int kShared = 100 << 10;
   OK(cuFuncSetAttribute(client.triple_and_add_function,
@@ -136,6 +155,22 @@ TEST_P(NewWorkers, UnderRecoverNoHostFunctionRunsOnDroppedWork) {
     OK(cuLaunchHostFunc(client.stream, count_call, &calls));
     EXPECT_THAT(read(words, client.stream), Each(1U));
     EXPECT_EQ(calls, 1);
+  });
+  unsetenv("CTXBROKER_RECOVER");
+}
+
+TEST_P(NewWorkers, UnderRecoverNoThreadOfTheDropInTakesTheError) {
+  setenv("CTXBROKER_RECOVER", "1", 1);
+  in_client([](Client& client) {
+    CUgraph graph = new_graph();
+    add_triple(client, graph, {}, 0, 1);
+    CUgraphExec executable = instantiate(graph);
+    client.dawdle(client.stream);
+    for (CUstream stream : {client.stream, client.other_stream})
+      OK(cuGraphLaunch(executable, stream));
+    EXPECT_TRUE(eventually([] { return list_brokers().at(0).restarts == 1; }));
+    EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+    EXPECT_THAT(read(filled(2), client.other_stream), Each(2U));
   });
   unsetenv("CTXBROKER_RECOVER");
 }
