@@ -92,7 +92,7 @@ std::uint32_t services_in(const ElfFile::Section& attributes, const ElfFile& elf
   std::uint32_t services = 0;
   for (const std::string_view name : external_symbols(attributes, elf)) {
     if (is_any(name, {"__assertfail", "vprintf"})) services |= kDeviceOutput;
-    if (is_any(name, {"malloc", "free"})) services |= kDeviceHeap;
+    if (is_any(name, {"malloc", "free", "__cuda_syscall_aligned_malloc"})) services |= kDeviceHeap;
   }
   return services;
 }

@@ -17,9 +17,17 @@ BlockRef VariableHeap::allocate(std::uint64_t size) {
 }
 
 void VariableHeap::add_range(std::uint64_t size) {
-  const ipc::RangeAdd range{ipc::AddressReservation::anywhere(size, ipc::kRangeStep).address(),
-                            size};
-  heap_->add_range(range.address, range.size);
+  constexpr int kAttempts = 16;  // Another thread may take the addresses first.
+  ipc::RangeAdd range{0, size};
+  for (int attempt = 1;; ++attempt) {
+    try {
+      range.address = ipc::AddressReservation::anywhere(size, ipc::kRangeStep).address();
+      heap_->add_range(range.address, size);
+      break;
+    } catch (const Failure& failure) {
+      if (failure.code() != Code::kAddressTaken || attempt == kAttempts) throw;
+    }
+  }
   ranges_.push_back(journal_.add({Entry::Role::kAddresses}, {}, ipc::bytes_of(range), 0));
 }
 

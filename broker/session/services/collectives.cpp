@@ -169,7 +169,9 @@ void CollectiveService::post_group(std::vector<Unposted> group) {
     memory_.check(operation.input, footprint.input_bytes);
     memory_.check(operation.output, footprint.output_bytes);
     memory_.check(operation.scale, footprint.scale_bytes);
-    if (footprint.output_bytes > 0) variables_.note_stored(ipc::bytes_of(operation.output));
+    // No copy of a variable can follow an operation that another rank issues.
+    if (footprint.output_bytes > 0 && variables_.to_store(ipc::bytes_of(operation.output)))
+      operation.output = variables_.to_read(operation.output);
     operation.input = variables_.to_read(operation.input);
     if (footprint.scale_bytes > 0) operation.scale = variables_.to_read(operation.scale);
   }

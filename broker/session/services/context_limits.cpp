@@ -13,8 +13,12 @@ std::uint64_t ContextLimitService::value_of(std::uint32_t limit) {
 Later<std::uint64_t> ContextLimitService::serve(const ipc::LimitRaise& command) {
   WorkerState& worker = context_.worker;
   const auto [at_least, limit] = command;
-  if (const std::uint64_t own = value_of(limit); at_least <= own)
-    return {nullptr, [own] { return own; }};
+  // A kernel's own need does not count here. It may have failed to grow the stack, and it is not
+  // restored once its module is gone.
+  const std::uint64_t asked = ContextLimits::follows_need(limit)
+                                  ? std::max(worker.limits.initial(limit), raises_[limit].value)
+                                  : value_of(limit);
+  if (at_least <= asked) return {nullptr, [own = value_of(limit)] { return own; }};
   const std::uint64_t unit = bytes_per_unit(limit, worker.driver.device());
   if (unit != 0 && at_least > worker.driver.device().memory_bytes) {
     throw Failure(Code::kOutOfMemory, "the GPU does not have that much memory");
@@ -40,8 +44,9 @@ Later<std::uint64_t> ContextLimitService::serve(const ipc::LimitRaise& command) 
           [this, command, need, charge] {
             context_.worker.limits.read_limits();
             if (charge) held_.push_back(charge);
-            if (need) needs_[command.limit] = {command.at_least, need};
-            raises_[command.limit] = context_.journal.keep();
+            if (need && command.at_least > needs_[command.limit].value)
+              needs_[command.limit] = {command.at_least, need};
+            raises_[command.limit] = {command.at_least, context_.journal.keep()};
             return value_of(command.limit);
           }};
 }

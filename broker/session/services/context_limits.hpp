@@ -30,7 +30,7 @@ class ContextLimitService {
 
   SessionContext context_;
   std::map<std::uint32_t, Need> needs_;
-  std::map<std::uint32_t, EntryRef> raises_;
+  std::map<std::uint32_t, Need> raises_;  // What the client has asked for, with the entry.
   std::vector<Lease> held_;
   bool uses_heap_ = false;
 };

@@ -16,7 +16,7 @@ class DriverVariables {
 
   explicit DriverVariables(const SessionContext& context) : context_(context) {}
 
-  /// The client knows `real` by the address `known`. The result keeps the variable's copy.
+  /// The client knows `real` by the address `known`. End the result when its module is unloaded.
   [[nodiscard]] Lease add(Address known, const ipc::Placement& real, bool writable);
   void remove(Address known);
   /// Gives a variable the value of its copy, from a kCopy entry.
@@ -28,8 +28,8 @@ class DriverVariables {
   [[nodiscard]] Address to_write(Address known, Written& written);
   /// A kernel's parameters, translated. Nothing if they name no variable, as is usual.
   [[nodiscard]] std::optional<std::vector<std::byte>> to_pass(Bytes parameters, Written& written);
-  /// For data on its way to memory, where an address could not be translated.
-  void note_stored(Bytes data);
+  /// Likewise for data on its way to memory. A later worker could not translate an address there.
+  [[nodiscard]] std::optional<std::vector<std::byte>> to_store(Bytes data);
 
   /// Issues the copies that must follow the work.
   static void save(DriverStream& stream, const Written& written);
@@ -45,9 +45,13 @@ class DriverVariables {
     BlockFacts block;
   };
 
-  /// Calls `visit(offset, address)` for each aligned word that points into a variable.
-  template <class Visit>
-  void for_each_pointer(Bytes bytes, const Visit& visit) const;
+  /// The variable that holds this address, or that ends at it. Null if there is none.
+  [[nodiscard]] const ipc::RangeMap<Known>::value_type* find(Address known) const;
+  /// Replaces each aligned word that points into a variable with `translate(word)`.
+  template <class Translate>
+  [[nodiscard]] std::optional<std::vector<std::byte>> replace_pointers(Bytes bytes,
+                                                                       const Translate& translate);
+  void create_copy(Address known, Variable& variable);
 
   SessionContext context_;
   ipc::RangeMap<Known> variables_;

@@ -82,10 +82,10 @@ void LaunchAndCopyService::serve(const ipc::Launch& command, Bytes parameters) {
 
 void LaunchAndCopyService::serve(const ipc::Write& command, Bytes data) {
   memory_.check(command.to, data.size());
-  variables_.note_stored(data);
+  const auto translated = variables_.to_store(data);
   DriverVariables::Written written;
   const Address to = variables_.to_write(command.to, written);
-  submit(command.stream, WorkKind(Family::kCopy), data, written,
+  submit(command.stream, WorkKind(Family::kCopy), translated ? *translated : data, written,
          [to](DriverStream& stream, Bytes bytes) {
            if (!bytes.empty()) stream.write(to, bytes);
          });

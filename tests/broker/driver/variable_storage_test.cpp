@@ -11,31 +11,32 @@ using testing::ElementsAre;
 
 class Storage : public DriverFixture {
  protected:
-  static constexpr Address kRange = 0x3000'0000'0000;
   static constexpr std::uint64_t kBytes = 2 * ipc::kPageBytes;
-  static constexpr Address kStorage = kRange + VariableStorage::kAlignment;
+  const Address start =
+      ipc::AddressReservation::anywhere(ipc::kRangeStep, ipc::kRangeStep).address();
+  const Address storage = start + VariableStorage::kAlignment;
 
   void SetUp() override {
     DriverFixture::SetUp();
     if (IsSkipped()) return;
-    range = driver->reserve(kRange, 1 << 30);
+    range = driver->reserve(start, ipc::kRangeStep);
     memory = driver->create_memory(kBytes);
-    mapping = memory->map(kRange);
+    mapping = memory->map(start);
     output = driver->create_output();
     stream = driver->create_stream(0);
-    stream->fill({.to = kRange, .count = kBytes, .value = 0xee, .width = 1, .rows = 1});
+    stream->fill({.to = start, .count = kBytes, .value = 0xee, .width = 1, .rows = 1});
     finish(*stream);
     entry = add(variable_kernels(), unlinked_variable_kernels());
     ASSERT_EQ(entry->image->facts.value().not_restorable, "");
     ASSERT_GT(entry->image->facts.value().storage_bytes, ipc::kPageBytes);
-    ASSERT_LE(kStorage + entry->image->facts.value().storage_bytes, kRange + kBytes);
+    ASSERT_LE(storage + entry->image->facts.value().storage_bytes, start + kBytes);
   }
   void TearDown() override { unload(); }
 
   void load(bool initialized) {
     const auto lease = std::make_shared<int>();
     storage_lease = lease;
-    image = cache->copy_for_session(entry, log, {kStorage, initialized, lease});
+    image = cache->copy_for_session(entry, log, {storage, initialized, lease});
     image->load_variables({});
   }
 
@@ -82,7 +83,7 @@ TEST_P(Storage, TheHostAndKernelsSeeAVariableAtOneAddress) {
   load(false);
   const ipc::Placement counter = image->module().global("counter");
   EXPECT_EQ(counter.size, sizeof(int));
-  EXPECT_LT(counter.address - kStorage, entry->image->facts.value().storage_bytes);
+  EXPECT_LT(counter.address - storage, entry->image->facts.value().storage_bytes);
   EXPECT_EQ(image->module().global("zeros").size, sizeof(int) << 19);
   launch(*stream, *kernel(*image, "locates", nullptr), {1, 1}, pinned<Address>());
   stream->write(counter.address, ipc::bytes_of(40));
@@ -94,7 +95,7 @@ TEST_P(Storage, TheHostAndKernelsSeeAVariableAtOneAddress) {
 TEST_P(Storage, WithoutOneTheDriverPlacesTheVariables) {
   image = cache->copy_for_session(entry, log);
   EXPECT_THAT(step(), ElementsAre(6, 1, 0));
-  EXPECT_GE(image->module().global("counter").address - kRange, kBytes);
+  EXPECT_GE(image->module().global("counter").address - start, kBytes);
 }
 
 INSTANTIATE_TEST_SUITE_P(Drivers, Storage, testing::ValuesIn(DriverFixture::kSettings),

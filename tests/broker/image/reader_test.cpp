@@ -98,8 +98,9 @@ TEST(ImageFacts, AnyOtherVariableCounts) {
 
 TEST(ImageFacts, EachKernelHasTheServicesThatItCalls) {
   EXPECT_THAT(read_image_facts(samples::plain).value().kernels,
-              testing::ElementsAre(Pair("allocates", kDeviceHeap), Pair("asserts", kDeviceOutput),
-                                   Pair("plain", 0), Pair("prints", kDeviceOutput)));
+              testing::ElementsAre(Pair("aligns", kDeviceHeap), Pair("allocates", kDeviceHeap),
+                                   Pair("asserts", kDeviceOutput), Pair("plain", 0),
+                                   Pair("prints", kDeviceOutput)));
 }
 
 TEST(ImageFacts, CodeThatMustBeLinkedOrIsCutShortIsNotUnderstood) {

@@ -18,6 +18,7 @@ extern "C" __global__ void plain(float* value) { *value = sinf(*value); }
 extern "C" __global__ void asserts(int value) { assert(value == 1); }
 extern "C" __global__ void prints(int value) { complain(value); }
 extern "C" __global__ void allocates(void** block) { *block = malloc(8); }
+extern "C" __global__ void aligns(void** block) { *block = __nv_aligned_device_malloc(8, 64); }
 
 #if SAMPLE == 1
 extern "C" __global__ void uses(bool* value) { *value = state = !state; }

@@ -32,6 +32,14 @@ extern "C" __global__ void count_down(cudaGraphConditionalHandle condition, std:
 }
 CTXBROKER_HOST_KERNEL(count_down);
 
+// Writes how many words lie from `begin` to `end`, and the first of them.
+extern "C" __global__ void measure_range(const std::uint32_t* begin, const std::uint32_t* end,
+                                         std::uint32_t* out) {
+  out[0] = static_cast<std::uint32_t>(end - begin);
+  out[1] = *begin;
+}
+CTXBROKER_HOST_KERNEL(measure_range);
+
 // Writes how many of these ran before it.
 extern "C" __global__ void take_turn(std::uint32_t* turns, std::uint32_t* own) {
   *own = atomicAdd(turns, 1U);

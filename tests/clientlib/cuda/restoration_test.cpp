@@ -113,6 +113,44 @@ CLIENT_TEST(NewWorkers, KeepAGraphWhoseMemoryHasBeenMappedAgain) {
   EXPECT_THAT(run_and_read(executable, range, client.stream), Each(6U));
 }
 
+CLIENT_TEST(NewWorkers, KeepAConstantAndTranslateItsAddressAndItsEnd) {
+  CUdeviceptr increment = 0;
+  OK(cuModuleGetGlobal(&increment, nullptr, client.module, "increment"));
+  OK(cuMemsetD32(increment, 9, 1));
+  CUdeviceptr result = filled(0);
+  CUdeviceptr end = increment + sizeof(std::uint32_t);
+  void* arguments[] = {&increment, &end, &result};
+  CUfunction measure_range = client.function("measure_range");
+  kill_worker();
+  OK(cuLaunchKernel(measure_range, 1, 1, 1, 1, 1, 1, 0, client.stream, arguments, nullptr));
+  EXPECT_THAT(read(result, client.stream, 2), ElementsAre(1U, 9U));
+
+  // One that it stores is translated too, but cannot be again.
+  OK(cuMemcpyHtoD(result, &increment, sizeof increment));
+  OK(cuCtxSynchronize());
+  const BrokerReport report = report_brokers().at(0);
+  if (on_gpu()) {
+    EXPECT_THAT(report.details(report.status().clients.at(0)).not_restorable,
+                HasSubstr("__constant__"));
+  }
+}
+
+TEST_P(NewWorkers, UnderRecoverAConstantThatLostWorkOnlyReadsIsIntact) {
+  setenv("CTXBROKER_RECOVER", "1", 1);
+  in_client([](Client& client) {
+    CUdeviceptr increment = 0;
+    OK(cuModuleGetGlobal(&increment, nullptr, client.module, "increment"));
+    CUdeviceptr end = increment + sizeof(std::uint32_t);
+    CUdeviceptr nowhere = 0;
+    void* arguments[] = {&increment, &end, &nowhere};
+    OK(cuLaunchKernel(client.function("measure_range"), 1, 1, 1, 1, 1, 1, 0, client.stream,
+                      arguments, nullptr));
+    EXPECT_EQ(cuStreamSynchronize(client.stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+    EXPECT_THAT(read(increment, client.stream, 1), ElementsAre(1U));
+  });
+  unsetenv("CTXBROKER_RECOVER");
+}
+
 CLIENT_TEST(NewWorkers, KeepAKernelsAttributesAndTheLimits) {
   constexpr int kShared = 100 << 10;
   OK(cuFuncSetAttribute(client.triple_and_add_function,
