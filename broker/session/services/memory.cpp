@@ -27,7 +27,7 @@ ipc::Placement MemoryService::serve(const ipc::Allocate& command) {
 }
 
 BlockRef MemoryService::restore(const BlockFacts& facts) {
-  const std::shared_ptr<Block> block = heap_->restore(facts);
+  std::shared_ptr<Block> block = heap_->restore(facts);
   block->entry = journal_.keep();
   if (journal_.progress.has_shared) context_.share(block->users);
   context_.worker.restored->held.push_back(block);

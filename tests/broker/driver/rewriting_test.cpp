@@ -90,7 +90,7 @@ TEST(Redirection, KernelsThatPrintOrAssertGetATag) {
 }
 
 TEST(Redirection, InLinkedCodeEveryKernelGetsATag) {
-  EXPECT_EQ(cuda::redirect_output(samples::linked, kHandlers).value().tags.size(), 6U);
+  EXPECT_EQ(cuda::redirect_output(samples::linked, kHandlers).value().tags.size(), 7U);
 }
 
 TEST(Redirection, TheSecondViewLosesTheSameRelocations) {
