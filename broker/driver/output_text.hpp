@@ -24,7 +24,7 @@ inline void note_dropped_prints(std::string& text) {
   return index == nullptr ? "[?,?,?]" : ipc::text('[', index[0], ',', index[1], ',', index[2], ']');
 }
 
-struct FailedAssert {
+struct AssertReport {
   /// As NVIDIA's driver words it.
   [[nodiscard]] std::string format() const {
     return ipc::text(file, ':', line, ": ", function, ": block: ", format_indices(block),

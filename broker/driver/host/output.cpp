@@ -95,7 +95,7 @@ std::string_view or_empty(const char* text) { return text != nullptr ? text : ""
   const void* block = nullptr;
   const void* thread = nullptr;
   if (running.find_indices != nullptr) running.find_indices(&block, &thread);
-  running.output->report_and_stay(FailedAssert{or_empty(text), or_empty(file), or_empty(function),
+  running.output->report_and_stay(AssertReport{or_empty(text), or_empty(file), or_empty(function),
                                                line, static_cast<const std::uint32_t*>(block),
                                                static_cast<const std::uint32_t*>(thread)}
                                       .format());

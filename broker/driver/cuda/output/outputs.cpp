@@ -73,7 +73,7 @@ class Outputs::Output : public KernelOutput {
     if (releases_ > 0) return text;
     for (kernels::AssertLine& line : asserts->area.lines) {
       if (std::atomic_ref(line.complete).load() == 0) continue;
-      text += FailedAssert{text_in(line.text), text_in(line.file), text_in(line.function),
+      text += AssertReport{text_in(line.text), text_in(line.file), text_in(line.function),
                            line.line,          line.block,         line.thread}
                   .format();
     }
