@@ -7,16 +7,14 @@ Exits with 1 if a run fails or the two sides compute different results.
 import argparse
 import hashlib
 import json
-import os
-import shlex
-import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from typing import Any, TypedDict
+
+from sides import parse_options, run_side
 
 ROUNDS = 200
 CALLS = 40
@@ -86,35 +84,27 @@ def measure(program: Callable[[], Any]) -> Timing:
     return {"seconds": statistics.median(times), "digest": digest}
 
 
-def run_side(prefix: list[str], cache: str) -> dict[str, Timing]:
+def time_side(prefix: list[str], cache: str) -> dict[str, Timing]:
     # XLA picks kernels by timing them. A shared cache gives both sides the same ones.
-    environment = os.environ | {
-        "JAX_COMPILATION_CACHE_DIR": cache,
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        "JAX_PLATFORMS": "cuda",
-    }
-    command = [*prefix, sys.executable, __file__, "--one-side"]
-    child = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
-    if child.returncode != 0:
-        sys.exit(f"{shlex.join(command)} ended with status {child.returncode}")
-    timings: dict[str, Timing] = json.loads(child.stdout)
+    output = run_side(
+        prefix,
+        JAX_COMPILATION_CACHE_DIR=cache,
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+        JAX_PLATFORMS="cuda",
+    )
+    timings: dict[str, Timing] = json.loads(output)
     return timings
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ctxbroker", default="ctxbroker", metavar="PATH", help="the command")
-    parser.add_argument("--one-side", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
+    options = parse_options(argparse.ArgumentParser(description=__doc__))
     if options.one_side:
         print(json.dumps({name: measure(program) for name, program in programs().items()}))
         return 0
-    if shutil.which(options.ctxbroker) is None:
-        parser.error(f"cannot run {options.ctxbroker}; give its path with --ctxbroker")
 
     prefixes = [[], [options.ctxbroker, "run", "--private", "--"]]
     with tempfile.TemporaryDirectory() as cache:
-        runs = [run_side(prefix, cache) for _ in range(REPEATS) for prefix in prefixes]
+        runs = [time_side(prefix, cache) for _ in range(REPEATS) for prefix in prefixes]
     print(f"{'program':12}{'own ms':>9}{'brokered ms':>13}{'speed':>7}  results")
     all_equal = True
     for name in runs[0]:

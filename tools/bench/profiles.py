@@ -7,13 +7,12 @@ Exits with 1 if a run fails, or if the kernels' names or counts differ.
 import argparse
 import collections
 import json
-import shlex
-import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from sides import parse_options, run_side
 
 BATCH = 128
 STEPS = 3
@@ -44,14 +43,6 @@ def train(profile: Path | None) -> None:
     profiler.export_chrome_trace(str(profile))
 
 
-def run_side(prefix: list[str], *options: str) -> float:
-    command = [*prefix, sys.executable, __file__, "--one-side", *options]
-    child = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    if child.returncode != 0:
-        sys.exit(f"{shlex.join(command)} ended with status {child.returncode}")
-    return float(child.stdout)
-
-
 def kernels_in(path: Path, start: float = 0) -> tuple[collections.Counter[str], float]:
     """The count of each kernel, and the milliseconds of all."""
     trace = json.loads(path.read_bytes())
@@ -63,16 +54,12 @@ def kernels_in(path: Path, start: float = 0) -> tuple[collections.Counter[str], 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ctxbroker", default="ctxbroker", metavar="PATH", help="the command")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the three traces")
-    parser.add_argument("--one-side", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--profile", type=Path, help=argparse.SUPPRESS)
-    options = parser.parse_args()
+    options = parse_options(parser)
     if options.one_side:
         train(options.profile)
         return 0
-    if shutil.which(options.ctxbroker) is None:
-        parser.error(f"cannot run {options.ctxbroker}; give its path with --ctxbroker")
 
     run = [options.ctxbroker, "run", "--private"]
     with tempfile.TemporaryDirectory() as scratch:
@@ -81,7 +68,7 @@ def main() -> int:
         own, profiled, traced = (folder / f"{name}.json" for name in ("own", "profiler", "trace"))
         run_side([], "--profile", str(own))
         run_side([*run, "--"], "--profile", str(profiled))
-        start = run_side([*run, "--trace", str(traced), "--"])
+        start = float(run_side([*run, "--trace", str(traced), "--"]))
         sides = {
             "own context": kernels_in(own),
             "torch.profiler": kernels_in(profiled),
