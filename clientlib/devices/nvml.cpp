@@ -1,8 +1,6 @@
 // NVML inside a run. The lists of processes and the memory change, and with virtual devices the
 // count, the indices and the UUIDs. None of this starts CUDA, so a process may still fork
 // afterwards.
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -12,60 +10,21 @@
 
 #include "clientlib/devices/job_view.hpp"
 #include "clientlib/devices/layout.hpp"
+#include "clientlib/devices/nvidia_smi.hpp"
+#include "clientlib/devices/real_nvml.hpp"
 #include "ipc/base/failure.hpp"
-#include "ipc/nvidia/driver_library.hpp"
 #include "util/setting.hpp"
 
 namespace ctxbroker::devices {
 namespace {
 
+using namespace nvml;
 using Word = std::uintptr_t;
-
-constexpr int kSuccess = 0;
-constexpr int kInvalidArgument = 2;
-constexpr int kInsufficientSize = 7;
-constexpr int kDriverNotLoaded = 9;
-constexpr int kFunctionNotFound = 13;
-constexpr int kUnknown = 999;
-
-void* nvml_library() {
-  constexpr const char* kName = "libnvidia-ml.so.1";
-  // Of two libraries with one name, later requests get the one that was loaded first: ours.
-  static void* const library = (dlopen(kName, RTLD_NOW), ipc::open_nvidia_library(kName));
-  return library;
-}
-
-int missing() { return nvml_library() == nullptr ? kDriverNotLoaded : kFunctionNotFound; }
-const char* no_error_text() { return "NVIDIA's libnvidia-ml.so.1 is not installed"; }
-
-void* real(const char* name) {
-  void* const function = nvml_library() != nullptr ? dlsym(nvml_library(), name) : nullptr;
-  if (function != nullptr) return function;
-  return std::string_view(name) == "nvmlErrorString" ? reinterpret_cast<void*>(no_error_text)
-                                                     : reinterpret_cast<void*>(missing);
-}
-
-/// Throws the code of a call that fails.
-struct Refused {
-  int code;
-};
-
-template <class... Arguments>
-void call(const char* name, Arguments... arguments) {
-  const int code = reinterpret_cast<int (*)(Arguments...)>(real(name))(arguments...);
-  if (code != kSuccess) throw Refused{code};
-}
 
 struct Gpus {
   std::vector<void*> handles;
   std::vector<std::string> uuids;
 };
-
-std::string uuid_of(void* gpu) {
-  std::array<char, 96> uuid{};
-  call("nvmlDeviceGetUUID", gpu, uuid.data(), static_cast<unsigned>(uuid.size() - 1));
-  return uuid.data();
-}
 
 Gpus list_gpus() {
   const std::optional<Layout> layout = Layout::from_environment();
@@ -129,21 +88,6 @@ Word unwrap(Word argument) {
       words);
 }
 
-template <class Body>
-int guarded(const void* result, const Body& body) noexcept {
-  try {
-    if (result == nullptr) return kInvalidArgument;
-    body();
-    return kSuccess;
-  } catch (const Refused& refused) {
-    return refused.code;
-  } catch (const std::out_of_range&) {
-    return kInvalidArgument;
-  } catch (const std::exception&) {
-    return kUnknown;
-  }
-}
-
 template <class T, class Pick>
 int answer(T* result, const Pick& pick) noexcept {
   return guarded(result, [&] { *result = pick(list_devices()); });
@@ -198,11 +142,7 @@ void* gpu_of(void* device) {
 template <std::size_t kBytes>
 int get_processes(void* device, unsigned* count, std::byte* entries) {
   return guarded(count, [&] {
-    constexpr unsigned kMostProcesses = 4096;
-    unsigned found = kMostProcesses;
-    std::vector<GpuProcess> processes(found);
-    call("nvmlDeviceGetComputeRunningProcesses_v3", gpu_of(device), &found, processes.data());
-    processes.resize(found);
+    std::vector<GpuProcess> processes = compute_processes(gpu_of(device));
     add_clients(uuid_of(gpu_of(device)), processes);
     if (std::exchange(*count, processes.size()) < processes.size())
       throw Refused{kInsufficientSize};
@@ -251,7 +191,6 @@ const std::initializer_list<Forwarder> kForwarders{
 #undef NVML
 
 void* find_entry_for_virtual_devices(std::string_view name) {
-  if (name == "nvmlInternalGetExportTable") needs_real_handles = true;
   if (name == "nvmlDeviceGetCount" || name == "nvmlDeviceGetCount_v2")
     return reinterpret_cast<void*>(get_count);
   if (name.starts_with("nvmlDeviceGetHandleByIndex")) return reinterpret_cast<void*>(get_handle);
@@ -267,6 +206,10 @@ void* find_entry(std::string_view name) {
     return reinterpret_cast<void*>(get_processes<offsetof(GpuProcess, gpu_instance)>);
   if (name.starts_with(kProcesses))
     return reinterpret_cast<void*>(get_processes<sizeof(GpuProcess)>);
+  if (name == kGetPrivateTable) {
+    needs_real_handles = true;
+    return reinterpret_cast<void*>(get_private_table);
+  }
   if (name == Memory::kCall) return reinterpret_cast<void*>(get_memory<Memory>);
   if (name == MemoryV2::kCall) return reinterpret_cast<void*>(get_memory<MemoryV2>);
   if (!util::setting("CTXBROKER_DEVICES").empty()) {

@@ -132,6 +132,40 @@ TEST_P(AboveTheDriver, NvmlListsTheClientsAndGivesTheJobsMemory) {
   });
 }
 
+TEST_P(AboveTheDriver, NvidiaSmisListHasTheClientsIfItAgreesWithThePublicOne) {
+  in_processes(1, [](int) {
+    setenv("LD_LIBRARY_PATH", STAND_INS, 1);
+    const Library nvml{open_library(NVML_DROP_IN)};
+    OK(cuInit(0));
+    enter(0);
+    std::ignore = get(cuMemAlloc, 256 << 20);
+    const std::array<std::uint64_t, 2> id{0x4e6c8fc96c3efec4, 0xc4f7126e69ee27a3}, other_id{};
+    const std::uintptr_t *table = nullptr, *other = nullptr;
+    ASSERT_EQ(nvml("nvmlInternalGetExportTable", &table, &id), 0);
+    ASSERT_EQ(nvml("nvmlInternalGetExportTable", &other, &other_id), 0);
+    EXPECT_TRUE(std::equal(table, table + 213, other));
+
+    std::array<std::array<std::uint64_t, 516>, 2> entries{};
+    const auto list = [&](const std::uintptr_t* slots, unsigned index, unsigned count) {
+      void* gpu = nullptr;
+      nvml("nvmlDeviceGetHandleByIndex_v2", index, &gpu);
+      const auto function = reinterpret_cast<int (*)(void*, unsigned*, void*)>(slots[213]);
+      const int code = function(gpu, &count, entries.data());
+      return std::pair(code, count);
+    };
+    EXPECT_EQ(list(other, 0, 2), std::pair(0, 1U));
+    EXPECT_EQ(list(table, 0, 1), std::pair(7, 2U));
+    EXPECT_EQ(list(table, 0, 2), std::pair(0, 2U));
+    EXPECT_EQ(static_cast<int>(entries[1][0]), getpid());
+    EXPECT_EQ(entries[1][1], 256U << 20);
+    EXPECT_EQ(reinterpret_cast<char*>(&entries[1][4]), "process " + std::to_string(getpid()));
+
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(list(table, 1, 2), std::pair(0, 1U));
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("lacks the brokers' clients"));
+  });
+}
+
 TEST_P(AboveTheDriver, AMigInstanceHoldsAllTheDevices) {
   with_devices("2", "3", "1", [] {
     setenv("LD_LIBRARY_PATH", STAND_INS, 1);

@@ -9,6 +9,14 @@ namespace {
 std::array<unsigned, 2> gpus{0, 1};
 unsigned instance = 7;
 
+/// The second GPU's list has an entry that the public one lacks.
+int list_for_nvidia_smi(const unsigned* gpu, unsigned* count, std::uint64_t* process) {
+  *count = 1;
+  process[0] = 1 + *gpu;
+  process[1] = 500;
+  return 0;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): NVML's names.
@@ -40,6 +48,18 @@ int nvmlDeviceGetComputeRunningProcesses_v3(const unsigned* /*gpu*/, unsigned* c
   *count = 1;
   process[0] = 1;
   process[1] = 500;
+  return 0;
+}
+
+int nvmlInternalGetExportTable(const void** table, const void* /*id*/) {
+  static std::array<std::uintptr_t, 256> slots{256 * sizeof(void*), 11};
+  slots[213] = reinterpret_cast<std::uintptr_t>(list_for_nvidia_smi);
+  *table = slots.data();
+  return 0;
+}
+
+int nvmlSystemGetProcessName(unsigned pid, char* name, unsigned room) {
+  std::snprintf(name, room, "process %u", pid);
   return 0;
 }
 

@@ -31,5 +31,8 @@ def profiled_kernels():
     kernels = [name for name in on_device if not name.startswith(("Memcpy", "Memset"))]
     assert kernels, "the profiler saw no kernel"
     yield "kernels", json.dumps(sorted(kernels)).encode()
-    ties = sorted((event.name, kernel.name) for event in events for kernel in event.kernels)
+    # PyTorch also gives kernels to a record of CUPTI's overhead that has an operator's number.
+    operators = [event for event in events if event.name.startswith("aten::")]
+    ties = sorted((event.name, kernel.name) for event in operators for kernel in event.kernels)
+    assert ties, "no operator has a kernel"
     yield "operators", json.dumps([tie for tie in ties if tie[1] in kernels]).encode()

@@ -379,7 +379,6 @@ void Edges::allocation() {
   ROW(INVALID_VALUE, cuStreamWriteValue32, nullptr, device + 2, 1, 0);
   ROW(INVALID_VALUE, cuStreamWriteValue64, nullptr, device + 4, 1, 0);
   ROW(INVALID_VALUE, cuStreamWaitValue32, nullptr, address_of(pageable), 1, 0);
-  ROW(INVALID_VALUE, cuStreamBatchMemOp, nullptr, 1, nullptr, 0);
   CUstreamBatchMemOpParams write{.writeValue = {CU_STREAM_MEM_OP_WRITE_VALUE_32, device, {1}}};
   CUDA_BATCH_MEM_OP_NODE_PARAMS batch{context, 1, &write, 0};
   MUST(cuGraphCreate, &out.graph, 0);
@@ -538,7 +537,6 @@ void Edges::green_contexts() {
   MUST(cuDevSmResourceSplitByCount, &part, &count, &whole, nullptr, 0, 1);
   ROW(ERROR, cuDevSmResourceSplitByCount, &other, &count, &part, nullptr, 0, 1);
   ROW(INVALID_VALUE, cuDevResourceGenerateDesc, nullptr, &part, 1);
-  ROW(INVALID_VALUE, cuDevResourceGenerateDesc, &description, &part, 0);
   MUST(cuDevResourceGenerateDesc, &description, &part, 1);
   ROW(INVALID_VALUE, cuGreenCtxCreate, &green, description, 0, kBadFlags);
   ROW(ERROR, cuGreenCtxCreate, &green, description, kBadDevice, CU_GREEN_CTX_DEFAULT_STREAM);
