@@ -107,8 +107,12 @@ class NcclFabric : public Fabric {
     for (const ipc::Clock::time_point start = ipc::Clock::now();;) {
       exchange.check();
       if (const std::lock_guard lock(mutex_); state_locked() == ncclSuccess) return;
-      std::this_thread::sleep_for(
-          std::clamp<ipc::Clock::duration>((ipc::Clock::now() - start) / 16, 10us, 1ms));
+      // NCCL makes each call on a new thread, which takes less long than the shortest nap.
+      if (const ipc::Clock::duration waited = ipc::Clock::now() - start; waited < 200us) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(std::min<ipc::Clock::duration>(waited / 16, 1ms));
+      }
     }
   }
 
