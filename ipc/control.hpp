@@ -54,7 +54,7 @@ struct Control {
   std::atomic<std::uint32_t> closed;    ///< Set by a client that ends the session, and lives on.
 
   alignas(128) std::atomic<Code> failure;  ///< Ends the session. Stored after `failure_text`.
-  std::atomic<std::uint32_t> may_spin;     ///< Whether the machine has cores to spare.
+  std::atomic<std::uint32_t> may_spin;     ///< Whether the client has a core to wait on.
   std::atomic<std::uint64_t> news;         ///< Grows when a queue or a communicator changes.
   FixedText<1000> failure_text;
   std::atomic<std::uint64_t> notices;  ///< Stored after `notice`.

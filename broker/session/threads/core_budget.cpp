@@ -57,6 +57,7 @@ void CoreBudget::refresh(Clock::time_point now, int threads) {
   }
   const cpu_set_t& allowed = allowance_.cores;
   const double all = std::min<double>(CPU_COUNT(&allowed), allowance_.quota);
+  rationed_ = all < CPU_COUNT(&allowed);
   const double others = file_ ? exchange(now, threads, allowed) : 0;
   // When they are too few for all, each broker has its part.
   const double part = others > 0 ? all * threads / (threads + others) : all;

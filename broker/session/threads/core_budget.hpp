@@ -42,6 +42,8 @@ class CoreBudget {
   /// Call it often while `threads` want a core. It does nothing within kInterval of the last time.
   void refresh(ipc::Clock::time_point now, int threads);
   [[nodiscard]] int cores() const { return cores_.load(std::memory_order_relaxed); }
+  /// Whether the quota is the bound, so that spinning costs time even on an idle core.
+  [[nodiscard]] bool rationed() const { return rationed_.load(std::memory_order_relaxed); }
 
  private:
   /// Writes this broker's row of the file, and returns the threads of the others that are
@@ -50,6 +52,7 @@ class CoreBudget {
 
   const std::function<Allowance()> read_;
   std::atomic<int> cores_ = 1;
+  std::atomic<bool> rationed_ = false;
   std::atomic<ipc::Clock::time_point> next_refresh_ = ipc::Clock::time_point::min();
   std::mutex mutex_;
   ipc::Clock::time_point next_reading_ = ipc::Clock::time_point::min();

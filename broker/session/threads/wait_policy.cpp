@@ -39,9 +39,13 @@ void WaitPolicy::make_thread_prompt() {
 void WaitPolicy::count_cores(Clock::time_point now) {
   const int threads = counts_.threads();
   budget_.refresh(now, threads);
-  const bool spare = threads <= budget_.cores();
-  if (spare != std::exchange(spare_cores_, spare))
-    control_.may_spin.store(spare ? 1 : 0, std::memory_order_relaxed);
+  const int cores = budget_.cores();
+  spare_cores_ = threads <= cores;
+  // The pool needs less than a core, and a spinning client yields to it. One that sleeps leaves its
+  // core idle, and is slow to wake.
+  const bool may_spin = spare_cores_ || (pooled_ && counts_.busy <= cores && !budget_.rationed());
+  if (may_spin != std::exchange(client_may_spin_, may_spin))
+    control_.may_spin.store(may_spin ? 1 : 0, std::memory_order_relaxed);
 }
 
 Clock::duration WaitPolicy::nap_after(Clock::duration waited, Urgency urgency) {

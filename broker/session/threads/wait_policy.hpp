@@ -113,6 +113,7 @@ class WaitPolicy {
   bool busy_ = false;
   bool pooled_ = false;
   bool spare_cores_ = false;
+  bool client_may_spin_ = false;
 };
 
 }  // namespace ctxbroker::broker

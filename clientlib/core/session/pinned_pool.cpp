@@ -12,13 +12,17 @@ constexpr std::uint64_t kMaxKeptSegment = 64 << 20;
 
 }  // namespace
 
-Address PinnedPool::allocate(std::uint64_t size) {
+void PinnedPool::check_size(std::uint64_t size) {
   static const auto host_bytes =
       static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (size > host_bytes) {
     throw Failure(Code::kOutOfMemory, "cannot pin ", size, " bytes: this machine has ",
                   host_bytes >> 20, " MiB");
   }
+}
+
+Address PinnedPool::allocate(std::uint64_t size) {
+  check_size(size);
   channel_.check();
   for (std::unique_lock lock(mutex_);;) {
     if (const auto address = free_.take(ipc::round_up(size, kAlignment))) {

@@ -17,6 +17,9 @@ class PinnedPool {
  public:
   explicit PinnedPool(Channel& channel) : channel_(channel) {}
 
+  /// Throws kOutOfMemory if the machine has less RAM.
+  static void check_size(std::uint64_t size);
+
   [[nodiscard]] Address allocate(std::uint64_t size);
   /// No queued work may still use the block.
   void free(Address address);

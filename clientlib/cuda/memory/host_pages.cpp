@@ -50,8 +50,7 @@ std::shared_ptr<core::Event> join_other_users(const core::SessionRef& session,
 
 ipc::Fd create_host_pages(std::uint64_t size) {
   require(size != 0 && size % ipc::kPageBytes == 0, "physical memory comes in pages of 2 MiB");
-  require(size / sysconf(_SC_PAGESIZE) <= static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)),
-          "this machine has less memory", CUDA_ERROR_OUT_OF_MEMORY);
+  core::PinnedPool::check_size(size);
   return ipc::create_shared_memory("ctxbroker-pinned", size);
 }
 
