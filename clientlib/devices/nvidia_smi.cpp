@@ -58,7 +58,8 @@ int list_processes(void* gpu, unsigned* count, Entry* entries) {
 
 std::vector<void*> with_own_list(const void* table) {
   const auto* const slots = static_cast<void* const*>(table);
-  std::vector<void*> copy(slots, slots + *static_cast<const std::size_t*>(table) / sizeof(void*));
+  const std::size_t count = *static_cast<const std::size_t*>(table) / sizeof(void*);
+  std::vector<void*> copy(slots, slots + count);
   if (copy.size() > kComputeProcessesSlot && copy[kComputeProcessesSlot] != nullptr) {
     real_list = reinterpret_cast<ListProcesses>(
         std::exchange(copy[kComputeProcessesSlot], reinterpret_cast<void*>(list_processes)));

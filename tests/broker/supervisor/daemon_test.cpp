@@ -9,6 +9,7 @@
 #include "ipc/folder.hpp"
 #include "ipc/handshake.hpp"
 #include "ipc/socket.hpp"
+#include "tests/support/own_sockets.hpp"
 #include "tests/support/sandbox.hpp"
 
 namespace ctxbroker::test {
@@ -16,13 +17,8 @@ namespace {
 
 using testing::HasSubstr;
 
-class Daemon : public EveryDriver {
+class Daemon : public OwnSockets {
  protected:
-  void SetUp() override {
-    EveryDriver::SetUp();
-    use_own_sockets();
-  }
-
   static std::vector<std::string> command() {
     return {built("bin/ctxbrokerd"), "--backend", std::string(name_of(GetParam()))};
   }

@@ -2,17 +2,12 @@
 #include <csignal>
 
 #include "tests/clientlib/cuda/graph/support.hpp"
+#include "tests/support/own_sockets.hpp"
 
 namespace ctxbroker::test {
 namespace {
 
-class NewWorkers : public EveryDriver {
- protected:
-  void SetUp() override {
-    EveryDriver::SetUp();
-    use_own_sockets();
-  }
-};
+class NewWorkers : public OwnSockets {};
 CTXBROKER_ON_EVERY_DRIVER(NewWorkers);
 
 /// The session must have no work in flight.

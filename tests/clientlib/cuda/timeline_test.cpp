@@ -3,18 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/clientlib/cuda/graph/support.hpp"
+#include "tests/support/own_sockets.hpp"
 
 namespace ctxbroker::test {
 namespace {
 
 using Json = nlohmann::json;
 
-class Timeline : public EveryDriver {
+class Timeline : public OwnSockets {
  protected:
-  void SetUp() override {
-    EveryDriver::SetUp();
-    use_own_sockets();
-  }
   [[nodiscard]] std::string path() const { return folder() / "a trace.json"; }
 
   [[nodiscard]] std::vector<Json> spans_named(const std::string& name) const {

@@ -4,19 +4,14 @@
 #include "driver_kernels.hpp"
 #include "plain_kernels.hpp"
 #include "tests/clientlib/cuda/client.hpp"
+#include "tests/support/own_sockets.hpp"
 
 namespace ctxbroker::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-class SharedCode : public EveryDriver {
- protected:
-  void SetUp() override {
-    EveryDriver::SetUp();
-    use_own_sockets();
-  }
-
+class SharedCode : public OwnSockets {
  public:
   static const void* image_of(const Image& image) {
     return (options().backend == Backend::kHost ? image.host : image.cuda).data();

@@ -3,17 +3,12 @@
 #include <random>
 
 #include "tests/clientlib/cuda/graph/support.hpp"
+#include "tests/support/own_sockets.hpp"
 
 namespace ctxbroker::test {
 namespace {
 
-class Arrays : public EveryDriver {
- protected:
-  void SetUp() override {
-    EveryDriver::SetUp();
-    use_own_sockets();
-  }
-};
+class Arrays : public OwnSockets {};
 CTXBROKER_ON_EVERY_DRIVER(Arrays);
 
 using Sides = std::array<std::size_t, 3>;

@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "tests/clientlib/cuda/devices.hpp"
+#include "tests/support/own_sockets.hpp"
 
 namespace ctxbroker::test {
 namespace {
@@ -9,13 +10,7 @@ namespace {
 constexpr std::size_t kPage = 2 << 20;
 constexpr auto kReadWrite = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 
-class Peers : public EveryDriver {
- protected:
-  void SetUp() override {
-    EveryDriver::SetUp();
-    use_own_sockets();
-  }
-};
+class Peers : public OwnSockets {};
 CTXBROKER_ON_EVERY_DRIVER(Peers);
 
 /// A Client whose context is a new one on `device`. It is left current.

@@ -4,19 +4,14 @@
 #include <thread>
 
 #include "tests/clientlib/cuda/graph/support.hpp"
+#include "tests/support/own_sockets.hpp"
 
 namespace ctxbroker::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-class Suspension : public EveryDriver {
- protected:
-  void SetUp() override {
-    EveryDriver::SetUp();
-    use_own_sockets();
-  }
-};
+class Suspension : public OwnSockets {};
 CTXBROKER_ON_EVERY_DRIVER(Suspension);
 using ExportedDescriptors = Suspension;
 CTXBROKER_ON_EVERY_DRIVER(ExportedDescriptors);
