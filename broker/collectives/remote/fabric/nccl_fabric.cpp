@@ -107,7 +107,7 @@ class NcclFabric : public Fabric {
     for (const ipc::Clock::time_point start = ipc::Clock::now();;) {
       exchange.check();
       if (const std::lock_guard lock(mutex_); state_locked() == ncclSuccess) return;
-      // NCCL makes each call on a new thread, which takes less long than the shortest nap.
+      // NCCL makes each call on a new thread, which is usually done within this time.
       if (const ipc::Clock::duration waited = ipc::Clock::now() - start; waited < 200us) {
         std::this_thread::yield();
       } else {
