@@ -248,6 +248,8 @@ CLIENT_TEST(GreenContexts, ComeOnlyFromWhatCanBeSplitAndJoined) {
   CUdevResourceDesc description = nullptr;
   EXPECT_EQ(cuDevResourceGenerateDesc(&description, parts.data(), 2),
             CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION);
+  // NVIDIA's driver crashes on this, so the differential test cannot have it.
+  EXPECT_EQ(cuDevResourceGenerateDesc(&description, parts.data(), 0), CUDA_ERROR_INVALID_VALUE);
 }
 
 }  // namespace

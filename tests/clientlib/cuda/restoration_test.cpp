@@ -7,7 +7,7 @@
 namespace ctxbroker::test {
 namespace {
 
-class NewWorkers : public OwnSockets {};
+using NewWorkers = OwnSockets;
 CTXBROKER_ON_EVERY_DRIVER(NewWorkers);
 
 /// The session must have no work in flight.

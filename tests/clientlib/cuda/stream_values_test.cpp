@@ -70,6 +70,11 @@ CLIENT_TEST(StreamValues, ABatchNodeCanBeReadAndChanged) {
   EXPECT_EQ(cuGraphBatchMemOpNodeSetParams(node, &batch), CUDA_ERROR_INVALID_VALUE);
 }
 
+// NVIDIA's driver crashes on this, so the differential test cannot have it.
+CLIENT_TEST(StreamValues, ABatchNeedsItsOperations) {
+  EXPECT_EQ(cuStreamBatchMemOp(nullptr, 1, nullptr, 0), CUDA_ERROR_INVALID_VALUE);
+}
+
 CLIENT_TEST(StreamValues, ACapturedBatchWaitsInEachLaunch) {
   const CUdeviceptr flag = filled(0);
   const CUdeviceptr words = filled(0);

@@ -8,7 +8,7 @@
 namespace ctxbroker::test {
 namespace {
 
-class Arrays : public OwnSockets {};
+using Arrays = OwnSockets;
 CTXBROKER_ON_EVERY_DRIVER(Arrays);
 
 using Sides = std::array<std::size_t, 3>;

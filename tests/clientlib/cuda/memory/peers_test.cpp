@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kPage = 2 << 20;
 constexpr auto kReadWrite = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 
-class Peers : public OwnSockets {};
+using Peers = OwnSockets;
 CTXBROKER_ON_EVERY_DRIVER(Peers);
 
 /// A Client whose context is a new one on `device`. It is left current.

@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class Suspension : public OwnSockets {};
+using Suspension = OwnSockets;
 CTXBROKER_ON_EVERY_DRIVER(Suspension);
 using ExportedDescriptors = Suspension;
 CTXBROKER_ON_EVERY_DRIVER(ExportedDescriptors);
