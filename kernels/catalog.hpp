@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/box_copy.hpp"
 #include "kernels/copy.hpp"
 #include "kernels/fill.hpp"
 #include "kernels/formats.hpp"
@@ -26,9 +27,10 @@
   ROW(kFloat8E5M2, float8e5m2, Float8E5M2)
 
 /// Expands to CTXBROKER_KERNEL(name, parameter block, body) for every kernel. Define that first.
-#define CTXBROKER_KERNELS                                    \
-  CTXBROKER_KERNEL(ctxbroker_fill, FillParameters, run_fill) \
-  CTXBROKER_BOTH_SIZES(ctxbroker_copy, CopyRow)              \
+#define CTXBROKER_KERNELS                                     \
+  CTXBROKER_KERNEL(ctxbroker_fill, FillParameters, run_fill)  \
+  CTXBROKER_KERNEL(ctxbroker_box_copy, BoxCopy, run_box_copy) \
+  CTXBROKER_BOTH_SIZES(ctxbroker_copy, CopyRow)               \
   CTXBROKER_ELEMENTS(CTXBROKER_REDUCTIONS)
 
 #define CTXBROKER_REDUCTIONS(element, name, Format) \

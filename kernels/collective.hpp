@@ -71,10 +71,23 @@ struct Fill {
   std::uint32_t width = 1;
 };
 
+/// Copies `depth` layers of `height` rows of `width` bytes, at any alignment. The ends must not
+/// overlap.
+struct BoxCopy {
+  struct End {
+    std::uint64_t address;
+    std::uint64_t pitch;  ///< From one row to the next, in bytes.
+    std::uint64_t rows;   ///< From one layer to the next.
+  };
+  End to, from;
+  std::uint64_t width, height, depth;
+};
+
 /// Runs the work on this thread, on addresses of this process. Gives the GPU's bits.
 /// A misaligned address faults, as it does on the GPU.
 void run_on_host(const Collective& collective);
 void run_on_host(const Fill& fill);
+void run_on_host(const BoxCopy& box);
 
 /// A launch of a kernel in gpu_image(), on a grid of (blocks_x, blocks_y) blocks.
 /// The grid decides only the speed: every grid gives the same result.
@@ -86,10 +99,11 @@ struct GpuLaunch {
   std::vector<std::byte> parameters;  ///< Packed, for CU_LAUNCH_PARAM_BUFFER_POINTER.
 };
 
-/// `count` must not be zero. These and run_on_host() throw std::invalid_argument for an element,
+/// The work must not be empty. These and run_on_host() throw std::invalid_argument for an element,
 /// a pattern, a width or a number of ranks that is out of range.
 [[nodiscard]] GpuLaunch plan_for_gpu(const Collective& collective, unsigned multiprocessors);
 [[nodiscard]] GpuLaunch plan_for_gpu(const Fill& fill, unsigned multiprocessors);
+[[nodiscard]] GpuLaunch plan_for_gpu(const BoxCopy& box, unsigned multiprocessors);
 
 /// Runs every thread of `launch` on this one, in turn, on addresses of this process.
 /// Throws std::invalid_argument if there is no such kernel, or it takes other parameters.

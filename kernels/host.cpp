@@ -37,8 +37,8 @@ constexpr std::array kHostKernels{CTXBROKER_KERNELS};
 
 /// A grid of one thread walks memory in order, which suits a cache.
 template <class Work>
-void run_as_one_thread(const Work& work) {
-  if (work.count == 0) return;
+void run_as_one_thread(const Work& work, std::uint64_t size) {
+  if (size == 0) return;
   GpuLaunch launch = plan_for_gpu(work, 1);
   launch.blocks_x = launch.blocks_y = launch.threads = 1;
   emulate_on_host(launch);
@@ -52,8 +52,10 @@ void emulate_on_host(const GpuLaunch& launch) {
   kernel->run(launch);
 }
 
-void run_on_host(const Collective& collective) { run_as_one_thread(collective); }
+void run_on_host(const Collective& collective) { run_as_one_thread(collective, collective.count); }
 
-void run_on_host(const Fill& fill) { run_as_one_thread(fill); }
+void run_on_host(const Fill& fill) { run_as_one_thread(fill, fill.count); }
+
+void run_on_host(const BoxCopy& box) { run_as_one_thread(box, box.width * box.height * box.depth); }
 
 }  // namespace ctxbroker::kernels

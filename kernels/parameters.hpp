@@ -79,5 +79,6 @@ CTXBROKER_PORTABLE Operands view_of(const CollectiveParameters<kWords>& paramete
   return Operands(parameters);
 }
 CTXBROKER_PORTABLE FillParameters view_of(const FillParameters& parameters) { return parameters; }
+CTXBROKER_PORTABLE BoxCopy view_of(const BoxCopy& parameters) { return parameters; }
 
 }  // namespace ctxbroker::kernels

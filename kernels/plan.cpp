@@ -152,4 +152,13 @@ GpuLaunch plan_for_gpu(const Fill& fill, unsigned multiprocessors) {
   return launch;
 }
 
+GpuLaunch plan_for_gpu(const BoxCopy& box, unsigned multiprocessors) {
+  const auto rows =
+      static_cast<std::uint32_t>(std::min<std::uint64_t>(box.height * box.depth, kMaxBlocksY));
+  GpuLaunch launch = grid_for(rows, box.width, kVectorBytes, multiprocessors);
+  launch.kernel = "ctxbroker_box_copy";
+  launch.parameters = bytes_of(box);
+  return launch;
+}
+
 }  // namespace ctxbroker::kernels

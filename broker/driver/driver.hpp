@@ -151,6 +151,13 @@ struct KernelLaunch {
   ipc::LaunchShape shape;
   std::vector<std::byte> parameters;
 };
+/// For one of the broker's own kernels.
+[[nodiscard]] inline KernelLaunch launch_of(DriverFunction& kernel, kernels::GpuLaunch plan) {
+  return {&kernel,
+          {.grid = {plan.blocks_x, plan.blocks_y, 1}, .block = {plan.threads, 1, 1}},
+          std::move(plan.parameters)};
+}
+
 /// What a graph's node does. A copy or a fill of no bytes is given as std::monostate. An event,
 /// from DriverStream::create_event(), is recorded by one launch; give the node another for the
 /// next.

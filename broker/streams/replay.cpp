@@ -217,9 +217,7 @@ class ReplayingStream : public DriverStream {
     kernels::GpuLaunch plan = kernels::plan_for_gpu(work, policy_.multiprocessors);
     DriverFunction* const kernel = stream_->own_kernel(plan.kernel);
     if (kernel == nullptr) throw Failure(Code::kNotSupported, "no graph can run ", plan.kernel);
-    return {kernel,
-            {.grid = {plan.blocks_x, plan.blocks_y, 1}, .block = {plan.threads, 1, 1}},
-            std::move(plan.parameters)};
+    return launch_of(*kernel, std::move(plan));
   }
 
   /// Null if the run is to be issued step by step.

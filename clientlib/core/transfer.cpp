@@ -187,9 +187,7 @@ void copy_any(Stream& stream, const ipc::Box& box, bool waits) {
     return session.pinned.contains(end.address, 1);
   };
 
-  // The broker has a kernel for a dense copy within the host. Any other would block its thread.
-  if (!to_pageable && !from_pageable &&
-      ((dense && !waits) || !on_host(box.to) || !on_host(box.from))) {
+  if (!to_pageable && !from_pageable && (!waits || !on_host(box.to) || !on_host(box.from))) {
     if (dense) {
       stream.submit(ipc::Copy{box.to.address, box.from.address, to_bytes});
     } else {

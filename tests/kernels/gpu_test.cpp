@@ -57,6 +57,7 @@ TEST_F(GpuKernels, LargeWorlds) { for_each_large_world(matches_the_host<Collecti
 TEST_F(GpuKernels, LongBuffers) { for_each_long_buffer(matches_the_host<Collective>()); }
 TEST_F(GpuKernels, NarrowFloats) { for_each_narrow_float(matches_the_host<Collective>()); }
 TEST_F(GpuKernels, Fills) { for_each_fill(matches_the_host<Fill>()); }
+TEST_F(GpuKernels, Boxes) { for_each_box(matches_the_host<BoxCopy>()); }
 
 TEST_F(GpuKernels, AllLoadAndUseNoLocalMemory) {
   for (const std::string& name : gpu_kernel_names())

@@ -36,6 +36,7 @@ TEST(HostKernels, LargeWorlds) { for_each_large_world(matches_the_reference<Coll
 TEST(HostKernels, LongBuffers) { for_each_long_buffer(matches_the_reference<Collective>); }
 TEST(HostKernels, NarrowFloats) { for_each_narrow_float(matches_the_reference<Collective>); }
 TEST(HostKernels, Fills) { for_each_fill(matches_the_reference<Fill>); }
+TEST(HostKernels, Boxes) { for_each_box(matches_the_reference<BoxCopy>); }
 
 /// The bits that one element from each rank folds to.
 std::uint64_t fold_of(Element element, Fold fold, const std::vector<std::uint64_t>& values,

@@ -19,7 +19,8 @@ Collective world_of(std::size_t ranks, Pattern pattern = Pattern::kReduce, Fold 
 }
 
 TEST(KernelPlans, NameExactlyTheListedKernels) {
-  std::set<std::string> planned{plan_for_gpu(Fill{.count = 1}, 1).kernel};
+  std::set<std::string> planned{plan_for_gpu(Fill{.count = 1}, 1).kernel,
+                                plan_for_gpu(BoxCopy{{}, {}, 1, 1, 1}, 1).kernel};
   for_each_large_world([&](const Scenario<Collective>& scenario) {
     planned.insert(plan_for_gpu(scenario.work, 1).kernel);
   });

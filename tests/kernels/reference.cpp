@@ -197,4 +197,15 @@ Memory expected_after(const Fill& fill, const Memory& before) {
   return after;
 }
 
+Memory expected_after(const BoxCopy& box, const Memory& before) {
+  Memory after = before;
+  for (std::size_t z = 0; z < box.depth; ++z) {
+    for (std::size_t y = 0; y < box.height; ++y) {
+      std::memcpy(&after[box.to.address + (z * box.to.rows + y) * box.to.pitch],
+                  &before[box.from.address + (z * box.from.rows + y) * box.from.pitch], box.width);
+    }
+  }
+  return after;
+}
+
 }  // namespace ctxbroker::kernels::test

@@ -20,5 +20,6 @@ using Memory = std::vector<std::uint8_t>;
 /// `before` as the work leaves it. Addresses are offsets into it.
 [[nodiscard]] Memory expected_after(const Collective& collective, const Memory& before);
 [[nodiscard]] Memory expected_after(const Fill& fill, const Memory& before);
+[[nodiscard]] Memory expected_after(const BoxCopy& box, const Memory& before);
 
 }  // namespace ctxbroker::kernels::test

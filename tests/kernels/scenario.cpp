@@ -260,6 +260,25 @@ void for_each_fill(const Check<Fill>& check) {
   }
 }
 
+void for_each_box(const Check<BoxCopy>& check) {
+  Generator generator(6);
+  for (const std::uint64_t width : {1, 3, 4, 16, 17, 64, 5001}) {
+    for (int round = 0; round < 24; ++round) {
+      Scenario<BoxCopy> scenario{"width " + std::to_string(width) + ", round " +
+                                 std::to_string(round)};
+      BoxCopy& box = scenario.work;
+      box = {.width = width, .height = 1 + generator.bits() % 5, .depth = 1 + generator.bits() % 3};
+      for (BoxCopy::End* const end : {&box.to, &box.from}) {
+        end->pitch = width + generator.bits() % 20;
+        end->rows = box.height + generator.bits() % 3;
+        end->address = generator.allocate(scenario.memory, end->pitch * end->rows * box.depth,
+                                          generator.bits() % 16);
+      }
+      offer(check, scenario);
+    }
+  }
+}
+
 Collective placed_at(std::uint64_t base, Collective collective) {
   for (Input& input : collective.inputs) {
     input.address += base;
@@ -272,6 +291,12 @@ Collective placed_at(std::uint64_t base, Collective collective) {
 Fill placed_at(std::uint64_t base, Fill fill) {
   fill.address += base;
   return fill;
+}
+
+BoxCopy placed_at(std::uint64_t base, BoxCopy box) {
+  box.to.address += base;
+  box.from.address += base;
+  return box;
 }
 
 testing::AssertionResult same_bytes(const Memory& actual, const Memory& expected) {

@@ -34,10 +34,12 @@ void for_each_long_buffer(const Check<Collective>& check);
 /// Every pair of float8s, and every 16-bit float beside a random one.
 void for_each_narrow_float(const Check<Collective>& check);
 void for_each_fill(const Check<Fill>& check);
+void for_each_box(const Check<BoxCopy>& check);
 
 /// The work of a scenario whose memory lies at `base`, a multiple of 16.
 [[nodiscard]] Collective placed_at(std::uint64_t base, Collective collective);
 [[nodiscard]] Fill placed_at(std::uint64_t base, Fill fill);
+[[nodiscard]] BoxCopy placed_at(std::uint64_t base, BoxCopy box);
 
 /// A copy of the scenario's memory, after `run` has been given the work placed in that copy.
 template <class Work, class Run>

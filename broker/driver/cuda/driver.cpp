@@ -125,7 +125,7 @@ class ContextTarget : public WorkTarget {
     return streams_.create(context_, priority);
   }
   std::unique_ptr<DriverGraph> create_graph(GraphDescription description) override {
-    return std::make_unique<Graph>(std::move(description), context_, pinned_);
+    return std::make_unique<Graph>(std::move(description), context_, pinned_, streams_);
   }
   Lease enter() override { return context_->enter(); }
 

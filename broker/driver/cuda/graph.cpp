@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "broker/driver/cuda/function.hpp"
-#include "broker/driver/cuda/streams.hpp"
 
 namespace ctxbroker::broker::cuda {
 namespace {
@@ -201,9 +200,21 @@ bool NativeGraph::update(std::uint32_t index, const NodeWork& work) {
 }
 
 Graph::Graph(GraphDescription description, std::shared_ptr<Context> context,
-             const PinnedRanges& pinned)
-    : description_(std::move(description)), context_(std::move(context)), pinned_(pinned) {
+             const PinnedRanges& pinned, const Streams& streams)
+    : description_(std::move(description)),
+      context_(std::move(context)),
+      pinned_(pinned),
+      streams_(streams) {
+  for (GraphDescription::Node& node : description_.nodes) replace_copy_within_host(node.work);
   build();
+}
+
+void Graph::replace_copy_within_host(NodeWork& work) {
+  const auto* const box = std::get_if<ipc::Box>(&work);
+  auto plan = box != nullptr ? streams_.plan_within_host(*box) : std::nullopt;
+  if (!plan) return;
+  if (!copy_kernel_) copy_kernel_ = streams_.own_kernel(plan->kernel);
+  work = launch_of(*copy_kernel_, std::move(*plan));
 }
 
 void Graph::build() {
@@ -219,6 +230,7 @@ void Graph::build() {
 
 void Graph::update(std::uint32_t node, NodeWork work) {
   const Lease entered = context_->enter();
+  replace_copy_within_host(work);
   outdated_ = outdated_ || !native_->update(node, work);
   description_.nodes[node].work = std::move(work);
 }

@@ -2,6 +2,7 @@
 
 #include "broker/driver/cuda/context.hpp"
 #include "broker/driver/cuda/pinned_ranges.hpp"
+#include "broker/driver/cuda/streams.hpp"
 
 namespace ctxbroker::broker::cuda {
 
@@ -54,7 +55,8 @@ class NativeGraph {
 /// in the context that was current when it was added.
 class Graph : public DriverGraph {
  public:
-  Graph(GraphDescription description, std::shared_ptr<Context> context, const PinnedRanges& pinned);
+  Graph(GraphDescription description, std::shared_ptr<Context> context, const PinnedRanges& pinned,
+        const Streams& streams);
 
   void update(std::uint32_t node, NodeWork work) override;
   /// With every update so far.
@@ -62,10 +64,13 @@ class Graph : public DriverGraph {
 
  private:
   void build();
+  void replace_copy_within_host(NodeWork& work);
 
   GraphDescription description_;
   std::shared_ptr<Context> context_;
   const PinnedRanges& pinned_;
+  const Streams& streams_;
+  std::unique_ptr<DriverFunction> copy_kernel_;
   std::unique_ptr<NativeGraph> native_;
   bool outdated_ = false;
 };

@@ -76,7 +76,7 @@ class Streams::Stream : public DriverStream {
 
   DriverFunction* own_kernel(const std::string& name) override {
     std::unique_ptr<DriverFunction>& kernel = own_kernels_[name];
-    if (!kernel) kernel = owner_.kernels_.at(name)->copy();
+    if (!kernel) kernel = owner_.own_kernel(name);
     return kernel.get();
   }
 
@@ -98,6 +98,7 @@ class Streams::Stream : public DriverStream {
   }
 
   void copy(const ipc::Box& box) override {
+    if (auto plan = owner_.plan_within_host(box)) return launch_own(std::move(*plan));
     for (const ipc::Box& part : owner_.pinned_.split(box)) {
       const CUDA_MEMCPY3D description = describe(part);
       check(api().cuMemcpy3DAsync(&description, handle_), "copy");
@@ -113,14 +114,9 @@ class Streams::Stream : public DriverStream {
   }
 
   void copy(Address to, Address from, std::uint64_t size) override {
+    if (auto plan = owner_.plan_within_host({{to}, {from}, size, 1, 1}))
+      return launch_own(std::move(*plan));
     const PinnedRanges& pinned = owner_.pinned_;
-    // The driver would keep this thread until the stream had come this far.
-    if (pinned.contains(to) && pinned.contains(from)) {
-      return run({.pattern = kernels::Pattern::kGather,
-                  .count = size,
-                  .inputs = {{from}},
-                  .outputs = {to}});
-    }
     for (std::uint64_t done = 0, part = 0; done < size; done += part) {
       part = pinned.before_edge(from + done, pinned.before_edge(to + done, size - done));
       check(api().cuMemcpyAsync(to + done, from + done, part, handle_), "copy");
@@ -191,6 +187,21 @@ Streams::Streams(unsigned multiprocessors, const PinnedRanges& pinned)
 
 CUfunction Streams::kernel(const std::string& name) const {
   return static_cast<const Function&>(*kernels_.at(name)).handle();
+}
+
+std::unique_ptr<DriverFunction> Streams::own_kernel(const std::string& name) const {
+  return kernels_.at(name)->copy();
+}
+
+std::optional<kernels::GpuLaunch> Streams::plan_within_host(const ipc::Box& box) const {
+  const auto& [to, from, width, height, depth] = box;
+  if (!pinned_.contains(to.address) || !pinned_.contains(from.address)) return std::nullopt;
+  return kernels::plan_for_gpu(kernels::BoxCopy{{to.address, to.pitch, to.rows},
+                                                {from.address, from.pitch, from.rows},
+                                                width,
+                                                height,
+                                                depth},
+                               multiprocessors_);
 }
 
 std::unique_ptr<DriverStream> Streams::create(std::shared_ptr<Context> context, int priority) {

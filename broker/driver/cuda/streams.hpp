@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,12 @@ class Streams {
                                                      int priority);
   /// As Driver::grow_pools().
   void grow_pools(PoolUse more) const noexcept;
+
+  /// The kernel that does this copy, if both its ends are on the host. The driver would keep the
+  /// calling thread until the stream had come that far, also in the launch of a graph.
+  [[nodiscard]] std::optional<kernels::GpuLaunch> plan_within_host(const ipc::Box& box) const;
+  /// As DriverStream::own_kernel().
+  [[nodiscard]] std::unique_ptr<DriverFunction> own_kernel(const std::string& name) const;
 
   /// For libraries that issue work themselves. `stream` must come from create().
   [[nodiscard]] static CUstream native_handle(DriverStream& stream);

@@ -72,9 +72,11 @@ CLIENT_TEST(HostMemory, RowsOfManagedMemoryAreCopiedInTheStreamsOrder) {
   CUDA_MEMCPY3D rows = flat_copy(to, from, 4);
   rows.Height = 2;
   rows.srcPitch = rows.dstPitch = 8;
-  client.dawdle(client.stream);
+  Gate gate(client, client.stream);
   client.triple_and_add(from, 2, client.stream);
   OK(cuMemcpy3DAsync(&rows, client.stream));
+  EXPECT_THAT(read(filled(3), client.other_stream), Each(3U));
+  gate.open();
   OK(cuStreamSynchronize(client.stream));
   EXPECT_THAT(Words(words_at(to).begin(), words_at(to).begin() + 4), ElementsAre(5, 0, 5, 0));
 }

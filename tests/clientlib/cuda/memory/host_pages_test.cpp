@@ -1,5 +1,5 @@
 // Pages of the host from cuMemCreate.
-#include "tests/clientlib/cuda/client.hpp"
+#include "tests/clientlib/cuda/graph/support.hpp"
 #include "tests/support/own_sockets.hpp"
 
 namespace ctxbroker::test {
@@ -28,6 +28,42 @@ std::span<std::uint32_t> map(CUdeviceptr address, CUmemGenericAllocationHandle p
                           CUmemAccessDesc{kGpu, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
   OK(cuMemSetAccess(address, kPage, access.data(), access.size()));
   return {reinterpret_cast<std::uint32_t*>(address), kPage / 4};
+}
+
+// NVIDIA's driver does a copy within the host in the calling thread, which would be the broker's.
+CLIENT_TEST(HostPages, NoKindOfMemoryMakesAWaitingGraphHoldUpTheBroker) {
+  const auto one_of_each_kind = [] {
+    const CUdeviceptr pages = reserve(1);
+    map(pages, create());
+    return std::array{filled(0), pages, get(cuMemAllocManaged, kBytes, CU_MEM_ATTACH_GLOBAL)};
+  };
+  const std::array targets = one_of_each_kind(), sources = one_of_each_kind();
+  const CUdeviceptr other = filled(3);
+  CUgraphExec updated = nullptr;
+  for (std::uint32_t pair = 0; pair < 9; ++pair) {
+    SCOPED_TRACE("pair " + std::to_string(pair));
+    const CUdeviceptr to = targets[pair / 3], from = sources[pair % 3];
+    CUDA_MEMCPY3D rows = flat_copy(to, from, 4);
+    rows.Height = 2;
+    rows.srcPitch = rows.dstPitch = 8;
+    CUgraph graph = capture(client.stream, [&] {
+      OK(cuMemsetD32Async(from, pair + 10, kWords, client.stream));
+      OK(cuMemsetD2D32Async(to, 8, 1, 1, 2, client.stream));
+      OK(cuMemsetD2D32Async(to + 4, 8, 2, 1, 2, client.stream));
+      OK(cuMemcpy3DAsync(&rows, client.stream));
+      OK(cuMemcpyAsync(to + 16, from, 4, client.stream));
+    });
+    CUgraphExecUpdateResultInfo result{};
+    if (updated == nullptr || cuGraphExecUpdate(updated, graph, &result) != CUDA_SUCCESS)
+      updated = instantiate(graph);
+    OK(cuGraphLaunch(updated, client.stream));
+    OK(cuMemsetD32Async(to, 0, kWords, client.stream));
+    Gate gate(client, client.stream);
+    OK(cuGraphLaunch(updated, client.stream));
+    EXPECT_THAT(read(other, client.other_stream), Each(3U));
+    gate.open();
+    EXPECT_THAT(read(to, client.stream, 6), ElementsAre(pair + 10, 2, pair + 10, 2, pair + 10, 0));
+  }
 }
 
 CLIENT_TEST(HostPages, AreSharedByTheHostAndKernelsAcrossTheirEdges) {
