@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "clientlib/cuda/base/common.hpp"
@@ -18,6 +19,7 @@ class Handles {
   Handle add(std::shared_ptr<T> object) {
     T* const address = object.get();
     const std::lock_guard lock(mutex_);
+    of_destroyed_contexts_.erase(address);
     objects_.emplace(address, std::move(object));
     return reinterpret_cast<Handle>(address);
   }
@@ -26,6 +28,8 @@ class Handles {
                                         CUresult unknown = CUDA_ERROR_INVALID_HANDLE) {
     const std::lock_guard lock(mutex_);
     const auto found = objects_.find(handle);
+    require(found != objects_.end() || !of_destroyed_contexts_.contains(handle),
+            "a handle's context has been destroyed", CUDA_ERROR_CONTEXT_IS_DESTROYED);
     require(found != objects_.end(), "a handle is null, destroyed or of another kind", unknown);
     return found->second;
   }
@@ -40,6 +44,13 @@ class Handles {
     const std::lock_guard lock(mutex_);
     auto node = objects_.extract(handle);
     return node ? std::move(node.mapped()) : nullptr;
+  }
+
+  /// From now on, find() says that its context has been destroyed.
+  void forget_with_context(const void* handle) {
+    const std::shared_ptr<T> object = forget(handle);
+    const std::lock_guard lock(mutex_);
+    if (object) of_destroyed_contexts_.insert(handle);
   }
 
   std::shared_ptr<T> remove(const void* handle, CUresult unknown = CUDA_ERROR_INVALID_HANDLE) {
@@ -59,6 +70,7 @@ class Handles {
  private:
   std::mutex mutex_;
   std::unordered_map<const void*, std::shared_ptr<T>> objects_;
+  std::unordered_set<const void*> of_destroyed_contexts_;
 };
 
 template <class T>

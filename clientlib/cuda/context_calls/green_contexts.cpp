@@ -184,7 +184,7 @@ CUresult cuGreenCtxDestroy(CUgreenCtx handle) {
   green.active = false;
   for (const StreamRef& stream : streams) {
     leave_capture(*stream);
-    handles<Stream>().forget(stream.get());
+    handles<Stream>().forget_with_context(stream.get());
   }
   green.streams.set_legacy(nullptr);
   if (green_context_of() == &green) cuda::cuCtxPopCurrent_v2(nullptr);

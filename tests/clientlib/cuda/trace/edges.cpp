@@ -546,7 +546,11 @@ void Edges::green_contexts() {
   ROW(SUCCESS, cuGreenCtxRecordEvent, green, event);
   ROW(SUCCESS, cuGreenCtxWaitEvent, green, event);
   ROW(SUCCESS, cuCtxFromGreenCtx, &out.context, green);
+  CUstream left = nullptr;
+  MUST(cuGreenCtxStreamCreate, &left, green, CU_STREAM_NON_BLOCKING, 0);
   ROW(SUCCESS, cuGreenCtxDestroy, green);
+  ROW(CONTEXT_IS_DESTROYED, cuStreamQuery, left);
+  ROW(CONTEXT_IS_DESTROYED, cuStreamDestroy, left);
 }
 
 void Edges::copies() {
