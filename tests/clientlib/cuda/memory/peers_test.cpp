@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::size_t kPage = 2 << 20;
 constexpr auto kReadWrite = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+constexpr auto kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 using Peers = OwnSockets;
 CTXBROKER_ON_EVERY_DRIVER(Peers);
@@ -152,7 +153,6 @@ TEST_P(Peers, APoolWaitsForNoWorkOfAPeer) {
 }
 
 TEST_P(Peers, AnImportedPoolStaysOnItsDeviceAndGivesAccessToAnother) {
-  constexpr auto kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   Peer importer([](const Line& line) {
     use_devices("1", "2", "2");
     const Client user = client_on(1);
@@ -189,6 +189,71 @@ TEST_P(Peers, AnImportedPoolStaysOnItsDeviceAndGivesAccessToAnother) {
     importer.await();
     for (const CUdeviceptr words : blocks) EXPECT_THAT(read(words, owner.stream), Each(5U));
   });
+  importer.finish();
+}
+
+TEST_P(Peers, AShareableHandleServesAnotherBrokerIfItsImporterSeesTheMakers) {
+  const auto map_for = [](CUdevice device, CUmemGenericAllocationHandle pages) {
+    const CUdeviceptr words = get(cuMemAddressReserve, kPage, 0UL, 0ULL, 0ULL);
+    OK(cuMemMap(words, kPage, 0, pages, 0));
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, kReadWrite};
+    OK(cuMemSetAccess(words, kPage, &access, 1));
+    return words;
+  };
+  Peer maker([&](const Line& line) {
+    use_devices("1", "2", "2");
+    const Client owner = client_on(1);
+    const CUmemAllocationProp physical{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .requestedHandleTypes = kDescriptor,
+                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, 1}};
+    const auto pages = get(cuMemCreate, kPage, &physical, 0ULL);
+    const CUdeviceptr words = map_for(1, pages);
+    OK(cuMemsetD32(words, 1, kWords));
+    OK(cuCtxSynchronize());
+    int descriptor = -1;
+    OK(cuMemExportToShareableHandle(&descriptor, pages, kDescriptor, 0));
+    line.send_descriptor(descriptor);
+    line.await();
+    EXPECT_THAT(read(words, owner.stream), Each(4U));
+    line.send(testing::Test::HasFailure());
+    line.await();
+  });
+  Peer importer([&](const Line& line) {
+    use_devices("1", "2", "2");
+    const Client user = client_on(0);
+    const int descriptor = line.receive_descriptor();
+    const auto pages = get(cuMemImportFromShareableHandle, pointer_to(descriptor), kDescriptor);
+    close(descriptor);
+    EXPECT_EQ(get(cuMemGetAllocationPropertiesFromHandle, pages).location.id, 1);
+    const CUdeviceptr words = map_for(0, pages);
+    user.triple_and_add(words, 1, user.stream);
+    OK(cuStreamSynchronize(user.stream));
+    line.notify();
+    line.await();
+    user.triple_and_add(words, 2, user.stream);
+    EXPECT_THAT(read(words, user.stream), Each(14U));
+    OK(cuMemUnmap(words, kPage));
+    OK(cuMemRelease(pages));
+    OK(cuMemAddressFree(words, kPage));
+  });
+  Peer stranger([](const Line& line) {
+    setenv("CTXBROKER_NAME", "other", 1);
+    const Client client;
+    CUmemGenericAllocationHandle pages = 0;
+    EXPECT_EQ(
+        cuMemImportFromShareableHandle(&pages, pointer_to(line.receive_descriptor()), kDescriptor),
+        CUDA_ERROR_INVALID_DEVICE);
+  });
+  const int descriptor = maker.receive_descriptor();
+  stranger.send_descriptor(descriptor);
+  stranger.finish();
+  importer.send_descriptor(descriptor);
+  close(descriptor);
+  importer.await();
+  maker.notify();
+  EXPECT_FALSE(maker.receive<bool>());
+  maker.kill();
+  importer.notify();
   importer.finish();
 }
 
