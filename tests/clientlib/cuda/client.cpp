@@ -25,6 +25,17 @@ CUdeviceptr filled(std::uint32_t value) {
   return words;
 }
 
+CUdeviceptr map_page(CUdeviceptr address, CUmemGenericAllocationHandle page, CUdevice device) {
+  OK(cuMemMap(address, kPage, 0, page, 0));
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, kReadWrite.flags};
+  OK(cuMemSetAccess(address, kPage, &access, 1));
+  return address;
+}
+
+CUdeviceptr reserve_and_map(CUmemGenericAllocationHandle page, CUdevice device) {
+  return map_page(get(cuMemAddressReserve, kPage, 0, 0, 0), page, device);
+}
+
 Words read(CUdeviceptr from, CUstream stream, std::size_t count) {
   Words words(count);
   OK(cuMemcpyDtoHAsync(words.data(), from, count * sizeof(std::uint32_t), stream));

@@ -66,6 +66,10 @@ template <class Handle, class Result>
 
 /// A new buffer whose words are already `value`.
 [[nodiscard]] CUdeviceptr filled(std::uint32_t value);
+/// Maps one page at `address`, which it returns, for `device` to read and write.
+CUdeviceptr map_page(CUdeviceptr address, CUmemGenericAllocationHandle page, CUdevice device = 0);
+/// Likewise, in a new range.
+[[nodiscard]] CUdeviceptr reserve_and_map(CUmemGenericAllocationHandle page, CUdevice device = 0);
 /// Reads words once `stream` gets there.
 [[nodiscard]] Words read(CUdeviceptr from, CUstream stream, std::size_t count = kWords);
 

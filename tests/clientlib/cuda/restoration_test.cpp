@@ -93,8 +93,7 @@ CLIENT_TEST(NewWorkers, KeepAGraphWhoseMemoryHasBeenMappedAgain) {
   const CUdeviceptr range = get(cuMemAddressReserve, kPage, 0, 0, 0);
   const auto map = [&] {
     const CUmemGenericAllocationHandle pages = get(cuMemCreate, kPage, &kPhysical, 0);
-    OK(cuMemMap(range, kPage, 0, pages, 0));
-    OK(cuMemSetAccess(range, kPage, &kReadWrite, 1));
+    map_page(range, pages);
     OK(cuMemRelease(pages));
   };
   map();

@@ -107,12 +107,6 @@ CUdeviceptr reserve(std::size_t bytes, std::size_t alignment = 0) {
   return get(cuMemAddressReserve, bytes, alignment, CUdeviceptr{0}, 0ULL);
 }
 
-CUdeviceptr map_page(CUdeviceptr address, CUmemGenericAllocationHandle handle) {
-  OK(cuMemMap(address, kPage, 0, handle, 0));
-  OK(cuMemSetAccess(address, kPage, &kReadWrite, 1));
-  return address;
-}
-
 CLIENT_TEST(Allocation, VirtualMemoryGrowsAliasesAndMoves) {
   EXPECT_EQ(get(cuMemGetAllocationGranularity, &kPhysical, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
             kPage);
@@ -160,7 +154,7 @@ TEST_P(Interprocess, AShareableHandleOutlivesItsMaker) {
     CUmemAllocationProp shareable = kPhysical;
     shareable.requestedHandleTypes = kDescriptor;
     const auto handle = get(cuMemCreate, kPage, &shareable, 0ULL);
-    const CUdeviceptr words = map_page(reserve(kPage), handle);
+    const CUdeviceptr words = reserve_and_map(handle);
     OK(cuMemsetD32(words, 1, kWords));
     OK(cuCtxSynchronize());
     int descriptor = -1;
@@ -175,7 +169,7 @@ TEST_P(Interprocess, AShareableHandleOutlivesItsMaker) {
     const int descriptor = line.receive_descriptor();
     const auto handle = get(cuMemImportFromShareableHandle, pointer_to(descriptor), kDescriptor);
     close(descriptor);
-    const CUdeviceptr words = map_page(reserve(kPage), handle);
+    const CUdeviceptr words = reserve_and_map(handle);
     client.triple_and_add(words, 1, nullptr);
     OK(cuCtxSynchronize());
     line.notify();

@@ -193,21 +193,14 @@ TEST_P(Peers, AnImportedPoolStaysOnItsDeviceAndGivesAccessToAnother) {
 }
 
 TEST_P(Peers, AShareableHandleServesAnotherBrokerIfItsImporterSeesTheMakers) {
-  const auto map_for = [](CUdevice device, CUmemGenericAllocationHandle pages) {
-    const CUdeviceptr words = get(cuMemAddressReserve, kPage, 0UL, 0ULL, 0ULL);
-    OK(cuMemMap(words, kPage, 0, pages, 0));
-    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, kReadWrite};
-    OK(cuMemSetAccess(words, kPage, &access, 1));
-    return words;
-  };
-  Peer maker([&](const Line& line) {
+  Peer maker([](const Line& line) {
     use_devices("1", "2", "2");
     const Client owner = client_on(1);
     const CUmemAllocationProp physical{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                        .requestedHandleTypes = kDescriptor,
                                        .location = {CU_MEM_LOCATION_TYPE_DEVICE, 1}};
     const auto pages = get(cuMemCreate, kPage, &physical, 0ULL);
-    const CUdeviceptr words = map_for(1, pages);
+    const CUdeviceptr words = reserve_and_map(pages, 1);
     OK(cuMemsetD32(words, 1, kWords));
     OK(cuCtxSynchronize());
     int descriptor = -1;
@@ -218,14 +211,14 @@ TEST_P(Peers, AShareableHandleServesAnotherBrokerIfItsImporterSeesTheMakers) {
     line.send(testing::Test::HasFailure());
     line.await();
   });
-  Peer importer([&](const Line& line) {
+  Peer importer([](const Line& line) {
     use_devices("1", "2", "2");
     const Client user = client_on(0);
     const int descriptor = line.receive_descriptor();
     const auto pages = get(cuMemImportFromShareableHandle, pointer_to(descriptor), kDescriptor);
     close(descriptor);
     EXPECT_EQ(get(cuMemGetAllocationPropertiesFromHandle, pages).location.id, 1);
-    const CUdeviceptr words = map_for(0, pages);
+    const CUdeviceptr words = reserve_and_map(pages, 0);
     user.triple_and_add(words, 1, user.stream);
     OK(cuStreamSynchronize(user.stream));
     line.notify();

@@ -89,16 +89,12 @@ GPU_CLIENT_TEST(Suspension, AGraphKeepsNoneOfTheMemoryThatItNames) {
 CLIENT_TEST(Suspension, VirtualMemoryIsMappedAndUnmappedDuringIt) {
   const CUdeviceptr range = get(cuMemAddressReserve, 3 * kPage, 0, 0, 0);
   const CUmemGenericAllocationHandle pages = get(cuMemCreate, kPage, &kPhysical, 0);
-  const auto map = [&](CUdeviceptr at) {
-    OK(cuMemMap(at, kPage, 0, pages, 0));
-    OK(cuMemSetAccess(at, kPage, &kReadWrite, 1));
-  };
-  map(range);
+  map_page(range, pages);
   OK(cuMemsetD32(range, 4, kWords));
   OK(cuCtxSynchronize());
   OK(cuMemUnmap(range, kPage));
   order(suspend_client);
-  for (int page = 0; page < 3; ++page) map(range + page * kPage);
+  for (int page = 0; page < 3; ++page) map_page(range + page * kPage, pages);
   OK(cuMemUnmap(range, kPage));
   order(resume_client);
   client.triple_and_add(range + kPage, 1, client.stream);
@@ -106,13 +102,6 @@ CLIENT_TEST(Suspension, VirtualMemoryIsMappedAndUnmappedDuringIt) {
 }
 
 constexpr auto kByDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
-CUdeviceptr map_whole(CUmemGenericAllocationHandle pages) {
-  const CUdeviceptr range = get(cuMemAddressReserve, kPage, 0, 0, 0);
-  OK(cuMemMap(range, kPage, 0, pages, 0));
-  OK(cuMemSetAccess(range, kPage, &kReadWrite, 1));
-  return range;
-}
 
 TEST_P(ExportedDescriptors, KeepMemoryAndItsBrokerUntilTheLastIsClosed) {
   const Process daemon(
@@ -123,7 +112,7 @@ TEST_P(ExportedDescriptors, KeepMemoryAndItsBrokerUntilTheLastIsClosed) {
     CUmemAllocationProp properties = kPhysical;
     properties.requestedHandleTypes = kByDescriptor;
     const CUmemGenericAllocationHandle pages = get(cuMemCreate, kPage, &properties, 0);
-    OK(cuMemsetD32(map_whole(pages), 41, kWords));
+    OK(cuMemsetD32(reserve_and_map(pages), 41, kWords));
     OK(cuCtxSynchronize());
     int descriptor = -1;
     OK(cuMemExportToShareableHandle(&descriptor, pages, kByDescriptor, 0));
@@ -141,7 +130,7 @@ TEST_P(ExportedDescriptors, KeepMemoryAndItsBrokerUntilTheLastIsClosed) {
       const CUmemGenericAllocationHandle pages =
           get(cuMemImportFromShareableHandle, reinterpret_cast<void*>(std::intptr_t{descriptor}),
               kByDescriptor);
-      EXPECT_THAT(read(map_whole(pages), client.stream), Each(41U));
+      EXPECT_THAT(read(reserve_and_map(pages), client.stream), Each(41U));
     });
   }
   close(descriptor);
