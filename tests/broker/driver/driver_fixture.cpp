@@ -9,7 +9,8 @@
 namespace ctxbroker::broker {
 
 std::string DriverFixture::name_of(const testing::TestParamInfo<Setting>& setting) {
-  return std::array{"Host", "Gpu", "GpuLinked"}.at(static_cast<std::size_t>(setting.param));
+  // The command that runs the GPU tests selects them by "/cuda".
+  return std::array{"host", "cuda", "cuda_linked"}.at(static_cast<std::size_t>(setting.param));
 }
 
 void DriverFixture::SetUp() {
