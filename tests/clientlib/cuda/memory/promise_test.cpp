@@ -145,8 +145,7 @@ CLIENT_TEST(Promises, LargeReservationsFillTheWholeBandAndReuseItsGaps) {
   OK(cuMemAddressFree(ranges[20], kSize));
   const CUdeviceptr again = get(cuMemAddressReserve, kSize, 0, 0, 0);
   EXPECT_EQ(again, ranges[20]);
-  OK(cuMemMap(again, kPage, 0, get(cuMemCreate, kPage, &kPhysical, 0), 0));
-  OK(cuMemSetAccess(again, kPage, &kReadWrite, 1));
+  map_page(again, get(cuMemCreate, kPage, &kPhysical, 0));
   OK(cuMemsetD32Async(again, 3, kWords, client.stream));
   EXPECT_THAT(read(again, client.stream), Each(3U));
 }
